@@ -1,0 +1,11 @@
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  // Tests import sibling packages from source, so they need only the native build.
+  ssr: { resolve: { conditions: ["@moraine/source"] } },
+  test: {
+    include: ["packages/*/test/**/*.test.ts", "tooling/test/**/*.test.ts"],
+    testTimeout: 120_000,
+    hookTimeout: 120_000,
+  },
+});
