@@ -1,0 +1,14 @@
+export type EngineErrorCode =
+  "invalid-option" | "invalid-input" | "bad-model" | "unsupported" | "no-memory" | "context-exceeded";
+
+/** Something that the caller can put right. The message names the cause and needs no stack. */
+export class EngineError extends Error {
+  override readonly name = "EngineError";
+
+  constructor(
+    readonly code: EngineErrorCode,
+    message: string,
+  ) {
+    super(message);
+  }
+}

@@ -1,0 +1,93 @@
+// The options of a loaded model: their types, their checks, and the STRATA_* variables.
+
+import { z } from "zod";
+import { EngineError } from "./errors.ts";
+
+export interface RuntimeOptions {
+  /** Default: CUDA if this build and this machine have it. */
+  device?: "auto" | "cuda" | "cpu";
+  /** The most VRAM to use, the CUDA context included. Default: nearly all that is free. */
+  vramGib?: number;
+  /** Tokens of context. Default: the model's own, up to 32,768. */
+  context?: number;
+  threads?: number;
+  /** How keys and values are stored. Default: f16. */
+  kv?: "f16" | "q8" | "f32";
+  /** Expert slots. Default: as many as fit in VRAM; on the CPU, no cache. */
+  cacheSlots?: number;
+  /** Keep in RAM only the experts that are not in VRAM. */
+  residentExperts?: boolean;
+  /** Keep at most this much of those in RAM, and read the rest from the file. */
+  residentBudgetGib?: number;
+  /** Speculative decoding: "auto", "on", "off", or the path of a file with a draft block. */
+  draft?: string;
+  exchangeRotate?: boolean;
+  exchangeDuplex?: boolean;
+  /** Decode with a Q8_0 copy of the hyper-connections. This rounds weights. */
+  hcQ8?: boolean;
+  /** Keep the hyper-connections' originals in RAM. Implies `hcQ8`. */
+  hcHost?: boolean;
+  /** Write every decoded token's routing to this file. */
+  routingTrace?: string;
+}
+
+/** What a caller hears of a load, and how it stops one. */
+export interface LoadHooks {
+  signal?: AbortSignal;
+  onProgress?: (doneBytes: number, totalBytes: number) => void;
+  log?: (message: string) => void;
+}
+
+const SWITCH_VARIABLES = {
+  exchangeRotate: "STRATA_EXCHANGE_ROTATE",
+  exchangeDuplex: "STRATA_EXCHANGE_DUPLEX",
+  hcQ8: "STRATA_HC_Q8",
+  hcHost: "STRATA_HC_HOST",
+} as const;
+
+const schema = z
+  .strictObject({
+    device: z.enum(["auto", "cuda", "cpu"]),
+    vramGib: z.number().positive(),
+    context: z.int().min(2),
+    threads: z.int().min(1).max(512),
+    kv: z.enum(["f16", "q8", "f32"]),
+    cacheSlots: z.int().min(1),
+    residentExperts: z.boolean(),
+    residentBudgetGib: z.number().min(0),
+    draft: z.string().min(1),
+    exchangeRotate: z.boolean(),
+    exchangeDuplex: z.boolean(),
+    hcQ8: z.boolean(),
+    hcHost: z.boolean(),
+    routingTrace: z.string().min(1),
+  })
+  .partial();
+
+function readSwitch(variable: string): boolean | undefined {
+  const value = process.env[variable];
+  if (!value) return undefined;
+  if (value === "1" || value === "0") return value === "1";
+  throw new EngineError("invalid-option", `${variable} must be 1 or 0, not "${value}"`);
+}
+
+/** Checks the options, and fills the switches that they leave open from the environment. */
+export function resolveOptions(given: RuntimeOptions): RuntimeOptions {
+  const parsed = schema.safeParse(given);
+  if (!parsed.success) {
+    const [{ path, message }] = parsed.error.issues;
+    throw new EngineError("invalid-option", `option ${path.join(".")}: ${message}`);
+  }
+  const options: RuntimeOptions = parsed.data;
+  // An option outranks a variable also through what it implies.
+  if (given.hcHost) options.hcQ8 ??= true;
+  if (given.hcQ8 === false) options.hcHost ??= false;
+  for (const [name, variable] of Object.entries(SWITCH_VARIABLES)) {
+    options[name as keyof typeof SWITCH_VARIABLES] ??= readSwitch(variable);
+  }
+  if (options.hcHost && options.hcQ8 === false) {
+    throw new EngineError("invalid-option", "--hc-host needs the Q8_0 copy; drop --no-hc-q8");
+  }
+  if (options.hcHost) options.hcQ8 = true;
+  return options;
+}

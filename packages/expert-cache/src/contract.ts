@@ -1,0 +1,108 @@
+// What the cache promises. Blocks are opaque bytes, numbered from 0; it knows no model.
+
+import type { Device, HostMemory, Memory } from "@moraine/cuda-runtime";
+
+/** The blocks' permanent, read-only home, usually a mapped file. */
+export interface BlockSource {
+  /** Bytes of each block. Blocks of one size share a pool of slots. */
+  readonly sizes: ArrayLike<number>;
+  /** The runs that make up a block, each with its offset in it. Gaps hold no meaning. */
+  pieces(block: number): readonly { offset: number; source: HostMemory }[];
+}
+
+export interface CacheOptions {
+  device: Device;
+  source: BlockSource;
+  /** Slots in device memory, spares included, shared among the pools in proportion. */
+  slots: number;
+  /** What RAM holds: every block, those not in a slot, or `budgetBytes` of those. */
+  mode: "mirror" | "resident" | "budget";
+  budgetBytes?: number;
+  /** Swap the owners of buffers at commit, instead of copying. Default: true. */
+  rotate?: boolean;
+  /** Evict and refill on separate streams. Default: true. */
+  duplex?: boolean;
+  signal?: AbortSignal;
+  onProgress?: (doneBytes: number, totalBytes: number) => void;
+  log?: (message: string) => void;
+}
+
+/** What the reader did during a window. */
+export interface WindowReport {
+  /** Every block that was read, repeats included, oldest token first. */
+  readonly used: ArrayLike<number>;
+  /** How many tokens those reads served: the policy's clock. */
+  readonly tokens: number;
+  /** For each pool, the blocks that the reader itself copied into its spares, in their order. */
+  readonly fetched: readonly ArrayLike<number>[];
+}
+
+/** While a window is open, every place in the tables stays valid and the tables do not change. */
+export interface CacheWindow {
+  /** For each pool, the device addresses of empty slots that the reader may fill. */
+  readonly spares: readonly (readonly number[])[];
+  /** Call once all reads are done. Without a report, nothing is learnt and spares stay empty. */
+  end(report?: WindowReport): void;
+}
+
+/** A contiguous run of slot memory, lent for other work. Its blocks live elsewhere meanwhile. */
+export interface Loan {
+  readonly memory: Memory;
+  /** Call once all work on the memory is done. The cache then refills it in the background. */
+  release(): void;
+}
+
+export type Place =
+  | { readonly tier: "device"; readonly memory: Memory }
+  | { readonly tier: "host"; readonly memory: HostMemory }
+  | { readonly tier: "source" };
+
+export interface CacheCounters {
+  hits: number;
+  misses: number;
+  /** Blocks that were given a slot after opening. */
+  exchanges: number;
+  bytesToDevice: number;
+  bytesToHost: number;
+  hostCopyBytes: number;
+  hostCopyBytesAvoided: number;
+  /** Reads of blocks that were in neither a slot nor RAM. */
+  sourceReads: number;
+}
+
+export interface ExpertCache {
+  /** The block size of each pool, in order of first appearance. */
+  readonly poolSizes: readonly number[];
+  /**
+   * One little-endian u64 a block, in pinned RAM, for kernels: the address of its slot; or the
+   * device address of its pinned RAM plus 1; or 0 if the device cannot reach it.
+   */
+  readonly deviceTable: HostMemory;
+  /** One u64 a block, for host code: the host address of its copy in RAM, or 0 if none. */
+  readonly hostTable: HostMemory;
+  readonly counters: Readonly<CacheCounters>;
+  /** Valid until the current window ends. */
+  locate(block: number): Place;
+  /** How much the policy wants the block in a slot; only the order means anything. */
+  score(block: number): number;
+  /** Publishes the changes that are ready, and opens a window. Quick, and never waits. */
+  begin(): CacheWindow;
+  /**
+   * The policy's work: learns from ended windows, picks victims for the next spares, starts their
+   * write-backs and any refills. Meant to run while the device works on an open window.
+   */
+  maintain(): void;
+  /** Teaches the policy of reads that happened outside windows, without counting them. */
+  observe(used: ArrayLike<number>, tokens: number): void;
+  /** Promotes each newcomer into its victim's slot, and commits. Waits for open windows. */
+  exchange(
+    pairs: readonly { newcomer: number; victim: number }[],
+    signal?: AbortSignal,
+  ): Promise<void>;
+  /** Empties `bytes` of slots, losing no block. One loan at a time, asked between windows. */
+  lend(bytes: number): Promise<Loan>;
+  /** Resolves when no copy is in flight and all are committed. Call between windows. */
+  settle(): Promise<void>;
+  /** Drains both streams, then frees everything. */
+  close(): Promise<void>;
+}
