@@ -1,0 +1,71 @@
+// The library's face: a loaded model, and what can be asked of it.
+
+import type { Conversation } from "./chat/conversation.ts";
+import type { Generation } from "./chat/reply.ts";
+import type { ChatRequest, CompletionRequest } from "./chat/request.ts";
+import type { LoadHooks, RuntimeOptions } from "./options.ts";
+import type { MemoryPlan } from "./plan/memory-plan.ts";
+import type { Counters } from "./sequence/contract.ts";
+
+export interface LoadOptions extends RuntimeOptions, LoadHooks {
+  /** RAM for saved conversations; 0 turns saving off. Default: 4, or an eighth of RAM if less. */
+  promptCacheGib?: number;
+}
+
+export interface EngineCounters extends Counters {
+  promptCache: { checkpoints: number; bytes: number };
+}
+
+export interface BenchOptions {
+  /** Default: 4,096, or what the context allows. */
+  promptTokens?: readonly number[];
+  /** Default: 384, or what the context allows. */
+  decodeTokens?: number;
+  /** Runs of each prompt length. Default: 1. */
+  repeat?: number;
+  signal?: AbortSignal;
+  onRun?: (run: BenchRun) => void;
+}
+
+export interface BenchRun {
+  promptTokens: number;
+  decodeTokens: number;
+  promptTokensPerSecond: number;
+  decodeTokensPerSecond: number;
+  /** Of the experts that decoding asked for; null without a cache. */
+  hitRate: number | null;
+  /** By how much each phase moved the counters. */
+  prompt: Counters;
+  decode: Counters;
+  /** Mean milliseconds of each part of a window, measured after the timed tokens. */
+  window: Record<string, number>;
+}
+
+/**
+ * A loaded model. Requests run one at a time, in the order in which they start. A caller's mistake
+ * is an `EngineError`, thrown by `chat` or `complete` before any work.
+ */
+export interface Engine extends AsyncDisposable {
+  /** The file's `general.name`, or else its file name. */
+  readonly name: string;
+  readonly contextLength: number;
+  readonly vocabularySize: number;
+  readonly plan: MemoryPlan;
+  /** Set once the device has failed. Every later request rejects with it. */
+  readonly failure: Error | undefined;
+
+  chat(request: ChatRequest): Promise<Generation>;
+  complete(request: CompletionRequest): Promise<Generation>;
+  /** The length of the prompt that `chat` would read. It never waits for the model. */
+  countTokens(conversation: Conversation): Promise<number>;
+  /** The tokens that `complete` would read. */
+  tokenize(text: string): Promise<number[]>;
+  detokenize(tokens: readonly number[]): string;
+  /** Each position's logits, from an empty state. An array is valid until the next is asked for. */
+  logits(tokens: readonly number[], options?: { batch?: number }): AsyncIterable<Float32Array>;
+  /** Times random prompts and sampled tokens, after a short warm-up. */
+  bench(options?: BenchOptions): Promise<BenchRun[]>;
+  counters(): EngineCounters;
+  /** Stops the running request, rejects the waiting ones, and frees the model. */
+  dispose(): Promise<void>;
+}

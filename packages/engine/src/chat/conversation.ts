@@ -1,0 +1,62 @@
+// The one conversation model that every protocol maps onto. Rendering and parsing live beside it.
+
+/** A JSON Schema. One that came from `parseJson` keeps its key order and number spelling. */
+export type JsonSchema = Readonly<Record<string, unknown>>;
+
+export interface Tool {
+  name: string;
+  description?: string;
+  parameters?: JsonSchema;
+}
+
+export interface ToolCall {
+  id: string;
+  name: string;
+  /** A JSON object, as text. */
+  arguments: string;
+}
+
+/** Leading ones merge into one system turn. A later one becomes user text where it stands. */
+export interface SystemMessage {
+  role: "system" | "developer";
+  content: string;
+}
+
+export interface UserMessage {
+  role: "user";
+  content: string;
+}
+
+export interface AssistantMessage {
+  role: "assistant";
+  /** Without `reasoning`, a leading `<think>…</think>` is taken as the reasoning. */
+  content: string;
+  reasoning?: string;
+  toolCalls?: readonly ToolCall[];
+}
+
+/** Adjacent results are put in the order of their calls. */
+export interface ToolMessage {
+  role: "tool";
+  content: string;
+  toolCallId?: string;
+}
+
+export type Message = SystemMessage | UserMessage | AssistantMessage | ToolMessage;
+
+/** Mapped to the nearest level that the model's template knows; "none" turns thinking off. */
+export type ReasoningEffort = "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
+
+/** Everything that decides a chat prompt's tokens. */
+export interface Conversation {
+  messages: readonly Message[];
+  tools?: readonly Tool[];
+  /** Default: the template's. */
+  thinking?: boolean;
+  reasoningEffort?: ReasoningEffort;
+  /**
+   * More variables for the template, such as `preserve_thinking`. `enable_thinking` and
+   * `reasoning_effort` here count as the two fields above, which outrank them.
+   */
+  templateVariables?: Readonly<Record<string, unknown>>;
+}

@@ -1,0 +1,27 @@
+export type { BenchOptions, BenchRun, Engine, EngineCounters, LoadOptions } from "./api.ts";
+export { ContextExceededError } from "./chat/context-error.ts";
+export type {
+  AssistantMessage,
+  Conversation,
+  JsonSchema,
+  Message,
+  ReasoningEffort,
+  SystemMessage,
+  Tool,
+  ToolCall,
+  ToolMessage,
+  UserMessage,
+} from "./chat/conversation.ts";
+export type { FinishReason, Generation, Reply, ReplyEvent, Stats, Usage } from "./chat/reply.ts";
+export type {
+  ChatRequest,
+  CompletionRequest,
+  GenerationOptions,
+  ToolChoice,
+} from "./chat/request.ts";
+export { EngineError, type EngineErrorCode } from "./errors.ts";
+export type { RuntimeOptions } from "./options.ts";
+export type { MemoryPlan, PlanEntry } from "./plan/memory-plan.ts";
+export type { SamplingOptions } from "./sampling/options.ts";
+export type { Counters } from "./sequence/contract.ts";
+export { parseJson, stringifyJson } from "./text/json.ts";
