@@ -1,0 +1,52 @@
+// The arithmetic that makes an expert give the same bits on the CPU and on the GPU. Both sides are
+// compiled without contraction, so every rounding is the one written here.
+//
+// A row's dot product with an input x:
+//  1. For block formats, x is rounded to 8 bits in groups of 32, by `groupScale` and `roundTo8`.
+//  2. The row is a list of parts, in the order of its slices (formats.h). Part n is added to
+//     running sum n mod kRunningSums, in order: by `addRun`, or for a float by one fmaf.
+//  3. The sums are joined as a tree of neighbours: ((s0 + s1) + (s2 + s3)) + ...
+// An expert is down · (silu(gate · x) * (up · x)), with the `silu` below.
+#pragma once
+
+#include "portable.h"
+
+namespace moraine {
+
+constexpr int kGroup = 32;
+constexpr int kRunningSums = 16;
+
+/** What a group's codes are multiplied by, given its largest magnitude. */
+SHARED float groupScale(float largest) { return largest / 127.0f; }
+
+/** What its values are multiplied by. A group too small for that to be finite becomes zeros. */
+SHARED float groupInverse(float largest) { return largest > 0x1p-100f ? 127.0f / largest : 0.0f; }
+
+SHARED int roundTo8(float value, float inverse) { return static_cast<int>(rintf(value * inverse)); }
+
+/** Adds an integer dot product of 16 codes. A format's minimum is added next, the same way. */
+SHARED float addRun(float sum, float weight_scale, float input_scale, int dot) {
+  return fmaf(weight_scale * input_scale, static_cast<float>(dot), sum);
+}
+
+/** e^x within 2 ulp for |x| <= 87, and constant beyond. */
+SHARED float exactExp(float x) {
+  x = fminf(fmaxf(x, -87.0f), 87.0f);
+  const float n = rintf(x * 1.44269504f);
+  const float r = fmaf(n, -1.42860677e-6f, fmaf(n, -0.693145752f, x));
+  float series = 1.0f / 5040;
+  series = fmaf(series, r, 1.0f / 720);
+  series = fmaf(series, r, 1.0f / 120);
+  series = fmaf(series, r, 1.0f / 24);
+  series = fmaf(series, r, 1.0f / 6);
+  series = fmaf(series, r, 0.5f);
+  series = fmaf(series, r, 1.0f);
+  series = fmaf(series, r, 1.0f);
+  return series * floatFromBits(static_cast<uint32_t>(static_cast<int>(n) + 127) << 23);
+}
+
+SHARED float sigmoid(float x) { return 1.0f / (1.0f + exactExp(-x)); }
+SHARED float silu(float x) { return x / (1.0f + exactExp(-x)); }
+SHARED float softplus(float x) { return x > 20.0f ? x : log1pf(exactExp(x)); }
+
+}  // namespace moraine

@@ -1,0 +1,305 @@
+// The operations that a model is written in: their arguments and what they compute. The CPU runs
+// each as one function and CUDA as a few kernels. TypeScript fills these structs by field name,
+// from the layouts that REFLECT gives it, and has checked every shape before.
+//
+// Activations are F32, [tokens, width], with no gaps. norm(x; g) = g * x / sqrt(mean(x²) + epsilon).
+// A token's result never depends on the number of tokens in the call, or on the number of threads.
+#pragma once
+
+#include "portable.h"
+#include "reflect.h"
+
+namespace moraine {
+
+constexpr int kMaxWindow = 8;
+constexpr int kMaxProjections = 5;
+
+/** Where a pass stands. It is read from memory, so that a recorded program can be replayed. */
+struct Step {
+  int32_t position;  // of the first token
+  int32_t pending;   // how many tokens of the last deferred window were accepted
+};
+REFLECT(Step, position, pending);
+
+/** `rows` rows of `columns` weights. Columns are a whole number of blocks, and of eight. */
+struct Matrix {
+  const uint8_t* data;
+  int32_t format;
+  int32_t rows;
+  int32_t columns;
+  int32_t row_bytes;
+};
+REFLECT(Matrix, data, format, rows, columns, row_bytes);
+
+/**
+ * The last rows of some activation: position p is row p mod length. It has kMaxWindow rows more
+ * than anyone looks back, so a window can write its rows while it reads, and can be rejected.
+ */
+struct History {
+  float* rows;
+  int32_t length;
+};
+REFLECT(History, rows, length);
+
+/** Row t of `rows`, or for a negative t an earlier one. Null before the start, where all is zero. */
+SHARED const float* rowAt(const float* rows, const History& history, int width, int position,
+                          int t) {
+  if (t >= 0) return rows + static_cast<size_t>(t) * width;
+  if (position + t < 0) return nullptr;
+  return history.rows + static_cast<size_t>((position + t) % history.length) * width;
+}
+
+/** Where a block's output y goes: data[t, c] += (gains ? gains[t, c] : scale) * y[t]. */
+struct Residual {
+  float* data;  // [tokens, streams, width]
+  const float* gains;
+  int32_t streams;
+  float scale;
+};
+REFLECT(Residual, data, gains, streams, scale);
+
+/** out[t, c] = scale * row t of `table`, for each of `copies` values of c. */
+struct EmbedArgs {
+  Matrix table;
+  float* out;
+  int32_t copies;
+  float scale;
+};
+REFLECT(EmbedArgs, table, out, copies, scale);
+
+/** out = norm(x; gain). */
+struct NormArgs {
+  const float* x;
+  const float* gain;
+  float* out;
+  int32_t tokens;
+  int32_t width;
+  float epsilon;
+};
+REFLECT(NormArgs, x, gain, out, tokens, width, epsilon);
+
+/** outs[i] = matrices[i] · x, for i < count. */
+struct ProjectArgs {
+  const float* x;
+  Matrix matrices[kMaxProjections];
+  float* outs[kMaxProjections];
+  int32_t count;
+  int32_t tokens;
+};
+REFLECT(ProjectArgs, x, matrices, outs, count, tokens);
+
+/** Adds matrix · x to the residual. */
+struct ProjectAddArgs {
+  const float* x;
+  Matrix matrix;
+  Residual residual;
+  int32_t tokens;
+};
+REFLECT(ProjectAddArgs, x, matrix, residual, tokens);
+
+/** out = silu(gate) * up. */
+struct GateArgs {
+  const float* gate;
+  const float* up;
+  float* out;
+  int32_t count;
+};
+REFLECT(GateArgs, gate, up, out, count);
+
+/**
+ * With C streams and N_c = norm(residual_c; norm_c):
+ *   out   = mean over c of sigmoid(up · silu(down · N / C))_c * N_c
+ *   gains = 2 sigmoid(inject · N / C), unless `inject` has no rows
+ */
+struct HyperMixArgs {
+  const float* residual;
+  const float* norm;
+  Matrix down;
+  Matrix up;
+  Matrix inject;
+  float* out;
+  float* gains;
+  int32_t tokens;
+  int32_t streams;
+  int32_t width;
+  float epsilon;
+};
+REFLECT(HyperMixArgs, residual, norm, down, up, inject, out, gains, tokens, streams, width,
+        epsilon);
+
+/**
+ * Adds an n-gram's embedding to each stream, as far as its key matches that stream:
+ *   s_c = norm(key_c; norm_key_c) · norm(residual_c; norm_query_c) / sqrt(width)
+ *   U_c = sigmoid(sign(s_c) sqrt(max(|s_c|, 1e-6))) value,   Z_c = norm(U_c; norm_conv_c)
+ *   residual += U + silu(sum over k of conv[i, k] * Z[p - dilation (taps - 1 - k)])
+ * and remembers Z.
+ */
+struct NgramMixArgs {
+  const Step* step;
+  float* residual;
+  const float* key;
+  const float* value;
+  const float* norm_key;
+  const float* norm_query;
+  const float* norm_conv;
+  const float* conv;
+  History history;
+  int32_t tokens;
+  int32_t streams;
+  int32_t width;
+  int32_t taps;
+  int32_t dilation;
+  float epsilon;
+};
+REFLECT(NgramMixArgs, step, residual, key, value, norm_key, norm_query, norm_conv, conv, history,
+        tokens, streams, width, taps, dilation, epsilon);
+
+/**
+ * Gated DeltaNet. q, k, v = silu(causal convolution of qkv), which is remembered; q and k are
+ * divided by sqrt(their squares' sum + epsilon). Value head j, with key head j mod key_heads:
+ *   S = exp(a_j softplus(alpha_j + dt_bias_j)) S;   S += k (sigmoid(beta_j) (v - Sᵀk))ᵀ
+ *   out_j = norm(Sᵀq / sqrt(width); norm) * (silu_gate ? silu : sigmoid)(z_j)
+ *
+ * Every call first advances `state` by the first step->pending updates in `kept`. A deferred call
+ * (a decode window) then leaves `state` there and keeps its own updates; any other applies them.
+ */
+struct DeltaNetArgs {
+  const Step* step;
+  const float* qkv;
+  const float* z;
+  const float* beta;
+  const float* alpha;
+  const float* conv;
+  const float* dt_bias;
+  const float* a;
+  const float* norm;
+  History history;
+  float* state;  // [heads, width, width], in the backend's own order
+  float* kept;   // [heads, kMaxWindow, 2 width + 4]: k, the correction of v, the decay, padding
+  float* out;
+  int32_t tokens;
+  int32_t deferred;
+  int32_t key_heads;
+  int32_t heads;
+  int32_t width;
+  int32_t taps;
+  int32_t silu_gate;
+  float epsilon;
+};
+REFLECT(DeltaNetArgs, step, qkv, z, beta, alpha, conv, dt_bias, a, norm, history, state, kept, out,
+        tokens, deferred, key_heads, heads, width, taps, silu_gate, epsilon);
+
+/** Turns entries (i, i + pairs), or if `adjacent` (2i, 2i + 1), by position * frequencies[i]. */
+struct Rope {
+  const float* frequencies;
+  int32_t pairs;
+  int32_t adjacent;
+};
+REFLECT(Rope, frequencies, pairs, adjacent);
+
+/** kKv8 is a head's signed bytes, then a half scale for each 32 of them. */
+enum KvFormat : int32_t { kKvF32, kKvF16, kKv8 };
+
+/** One vector for each position (or block) and head, `head_bytes` apart. */
+struct VectorCache {
+  uint8_t* data;
+  int32_t format;
+  int32_t head_bytes;
+};
+REFLECT(VectorCache, data, format, head_bytes);
+
+/**
+ * Chooses what a position attends to: everything if `ratio` is 0. Otherwise block b has the key
+ * rope(norm(mean of k over its `ratio` positions; k_norm), b ratio), and scores the sum over heads
+ * of max(0, rope(norm(q_h; q_norm), p) · key). Position p attends to the `budget` best complete
+ * blocks (the earlier one on a tie) and to the positions after the last complete one. Remembers k.
+ */
+struct Indexer {
+  const float* q;
+  const float* k;
+  const float* q_norm;
+  const float* k_norm;
+  History history;
+  VectorCache keys;
+  int32_t heads;
+  int32_t width;
+  int32_t ratio;
+  int32_t budget;
+};
+REFLECT(Indexer, q, k, q_norm, k_norm, history, keys, heads, width, ratio, budget);
+
+/**
+ * Stores rope(norm(k)), v and the indexer's keys. Then, unless `out` is null, for each head:
+ *   out_h = softmax(scale rope(norm(q_h)) · keys) values, times sigmoid(gate_h) if `gated`.
+ * A gated q holds each head's query, then its gate. A null gain means no norm.
+ */
+struct AttentionArgs {
+  const Step* step;
+  const float* q;
+  const float* k;
+  const float* v;
+  const float* q_norm;
+  const float* k_norm;
+  Rope rope;
+  VectorCache keys;
+  VectorCache values;
+  Indexer indexer;
+  float* out;
+  int32_t tokens;
+  int32_t heads;
+  int32_t kv_heads;
+  int32_t width;
+  int32_t gated;
+  float scale;
+  float epsilon;
+};
+REFLECT(AttentionArgs, step, q, k, v, q_norm, k_norm, rope, keys, values, indexer, out, tokens,
+        heads, kv_heads, width, gated, scale, epsilon);
+
+/** Writes the last of `rows`, as many as fit, to the history. */
+struct RememberArgs {
+  const Step* step;
+  const float* rows;
+  History history;
+  int32_t tokens;
+  int32_t width;
+};
+REFLECT(RememberArgs, step, rows, history, tokens, width);
+
+/**
+ * The draft block's input: out[t, c] = norm(embedding[t]; embedding_norm), followed by
+ * norm(stream c of rowAt(hidden, history, t - 1); hidden_norm_c). Remembers nothing.
+ */
+struct DraftInputArgs {
+  const Step* step;
+  const float* embedding;
+  const float* hidden;
+  const float* embedding_norm;
+  const float* hidden_norm;
+  History history;
+  float* out;
+  int32_t tokens;
+  int32_t streams;
+  int32_t width;
+  float epsilon;
+};
+REFLECT(DraftInputArgs, step, embedding, hidden, embedding_norm, hidden_norm, history, out, tokens,
+        streams, width, epsilon);
+
+constexpr int kBuckets = 128;
+constexpr int kBucketDepth = 8;
+
+/**
+ * For each row, and each bucket of ids that are equal mod kBuckets, the kBucketDepth best logits in
+ * falling order (the lower id on a tie). A bucket that runs out is filled with id -1 and -infinity.
+ */
+struct CandidatesArgs {
+  const float* logits;
+  int32_t* ids;  // [tokens, kBuckets, kBucketDepth]
+  float* best;   // the same shape
+  int32_t tokens;
+  int32_t vocabulary;
+};
+REFLECT(CandidatesArgs, logits, ids, best, tokens, vocabulary);
+
+}  // namespace moraine

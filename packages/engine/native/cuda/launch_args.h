@@ -1,0 +1,4 @@
+// What CUDA kernels take beyond an operation's own arguments: scratch memory and tiling.
+#pragma once
+
+#include "../common/experts.h"

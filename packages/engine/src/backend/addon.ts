@@ -1,0 +1,83 @@
+// The engine's native half: the CPU kernels, their thread pool, and the layouts of their arguments.
+
+import { existsSync } from "node:fs";
+import { createRequire } from "node:module";
+import { fileURLToPath } from "node:url";
+
+export interface FieldLayout {
+  readonly name: string;
+  /** "pointer", "float", "int32", "int64", or the name of a struct. */
+  readonly type: string;
+  readonly offset: number;
+  /** Of one element. */
+  readonly bytes: number;
+  /** Of an array, else 0. */
+  readonly length: number;
+}
+
+export interface StructLayout {
+  readonly bytes: number;
+  readonly fields: readonly FieldLayout[];
+}
+
+/** An operation of native/common, named as its struct without "Args", and that struct's bytes. */
+export interface CpuOperation {
+  readonly name: string;
+  readonly args: Uint8Array;
+}
+
+/** Operations in native form, ready to be run any number of times. */
+export interface CpuProgram {
+  readonly __brand: "CpuProgram";
+}
+
+/** Copies row `rows[i]` of the table to row i of the target. Addresses are the host's. */
+export interface Gather {
+  readonly target: number;
+  readonly table: number;
+  readonly rowBytes: number;
+  readonly rows: Float64Array;
+}
+
+/** Threads that spin briefly for more work, then sleep. Jobs run one at a time, in order. */
+export interface Pool {
+  /** With `timed`, gives each operation's milliseconds. */
+  run(program: CpuProgram, timed?: boolean): Promise<Float64Array | undefined>;
+  gather(gather: Gather): Promise<void>;
+  /** Takes a packed HandOff, each packed ExpertBank in order, and the host table's address. */
+  attach(handOff: Uint8Array, banks: readonly Uint8Array[], hostTable: number): void;
+  /** Answers the mailbox from now until `rest`. Both calls take about a microsecond. */
+  serve(): void;
+  /** Gives the work done since `serve`: requests, distinct experts, and the time they took. */
+  rest(): { requests: number; experts: number; microseconds: number };
+  /** Waits for the running job, then ends the threads. */
+  close(): void;
+}
+
+interface Addon {
+  readonly layouts: Readonly<Record<string, StructLayout>>;
+  /** The GGUF type ids that the kernels decode. */
+  readonly formats: readonly number[];
+  /** The instruction sets that this processor can run, best first; "portable" is last. */
+  readonly instructionSets: readonly string[];
+  readonly Pool: new (threads: number, instructionSet: string) => Pool;
+  compile(operations: readonly CpuOperation[]): CpuProgram;
+  /** On the calling thread, for a few rows. */
+  gather(gather: Gather): void;
+}
+
+/** The path of a native build product, from the sources or from the bundle, if it was built. */
+export function findBuilt(name: string): string | undefined {
+  return ["../build/Release/", "../../build/Release/"]
+    .map((folder) => fileURLToPath(new URL(folder + name, import.meta.url)))
+    .find((path) => existsSync(path));
+}
+
+let loaded: Addon | undefined;
+
+export function addon(): Addon {
+  if (loaded) return loaded;
+  const path = findBuilt("engine.node");
+  if (!path) throw new Error("the engine's native addon is not built; run `pnpm build`");
+  return (loaded = createRequire(import.meta.url)(path) as Addon);
+}
