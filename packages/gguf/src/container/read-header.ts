@@ -1,0 +1,158 @@
+// Parses and checks one file's header. Whatever it returns lies inside that file.
+
+import {
+  blockFormat,
+  describeUnsupportedType,
+  tensorBytes,
+  typeWithId,
+  type TensorType,
+} from "../formats/block-format.ts";
+import { DOWNLOAD_AGAIN, withCommas, type Cursor } from "./cursor.ts";
+import {
+  ALIGNMENT_RULE,
+  alignmentOf,
+  alignUp,
+  FIXED_KINDS,
+  HEADER_LIMITS,
+  KINDS,
+  MAGIC,
+  type MetadataEntry,
+} from "./layout.ts";
+
+export interface TensorInfo {
+  readonly name: string;
+  /** In GGUF order: the row's length comes first. */
+  readonly shape: readonly number[];
+  readonly type: TensorType;
+  /** The path of the shard that holds it. */
+  readonly file: string;
+  /** From the start of that file. */
+  readonly offset: number;
+  readonly bytes: number;
+}
+
+export interface Header {
+  readonly metadata: ReadonlyMap<string, MetadataEntry>;
+  readonly tensors: readonly TensorInfo[];
+}
+
+const LFS_POINTER = "version https://git-lfs";
+
+export function readHeader(cursor: Cursor): Header {
+  checkSignature(cursor);
+  const tensorCount = cursor.checkLimit(cursor.u64(), HEADER_LIMITS.tensors, "tensors");
+  const keyCount = cursor.checkLimit(cursor.u64(), HEADER_LIMITS.metadataKeys, "metadata keys");
+  const metadata = readMetadata(cursor, keyCount);
+  const alignment = alignmentOf(metadata) ?? cursor.corrupt(ALIGNMENT_RULE);
+
+  const listed = Array.from({ length: tensorCount }, () => readTensor(cursor, alignment));
+  const dataStart = alignUp(cursor.position, alignment);
+  const tensors = listed.map((tensor) => ({ ...tensor, offset: dataStart + tensor.offset }));
+  checkExtents(cursor, tensors);
+  return { metadata, tensors };
+}
+
+function checkSignature(cursor: Cursor): void {
+  const start = cursor.peek(LFS_POINTER.length).toString("latin1");
+  if (start === LFS_POINTER) {
+    cursor.refuse("not-gguf", "is a Git LFS pointer, not the model. Fetch it with `git lfs pull`.");
+  }
+  if (!MAGIC.startsWith(start.slice(0, MAGIC.length))) {
+    cursor.refuse(
+      "not-gguf",
+      `is not a GGUF file: it does not start with "${MAGIC}". Use the model's .gguf file.`,
+    );
+  }
+  cursor.u32();
+  const version = cursor.u32();
+  if (version !== 0 && version % 2 ** 24 === 0) {
+    cursor.refuse(
+      "unsupported",
+      "is big-endian, an unsupported byte order. Use the little-endian file.",
+    );
+  }
+  // Version 3 only added big-endian files to version 2.
+  if (version !== 2 && version !== 3) {
+    cursor.refuse(
+      "unsupported",
+      `has the unsupported GGUF version ${version}. Use a file of version 2 or 3.`,
+    );
+  }
+}
+
+function readMetadata(cursor: Cursor, keyCount: number): Map<string, MetadataEntry> {
+  let items = 0;
+
+  function readKind(): (typeof KINDS)[number] {
+    const id = cursor.u32();
+    return KINDS[id] ?? cursor.corrupt(`a metadata value has the unknown kind ${id}`);
+  }
+
+  function readArray(depth: number): MetadataEntry {
+    cursor.checkLimit(depth, HEADER_LIMITS.arrayDepth, "levels of nested arrays");
+    const kind = readKind();
+    const length = cursor.u64();
+    items = cursor.checkLimit(items + length, HEADER_LIMITS.arrayItems, "array items");
+    cursor.expect(length * (kind === "array" || kind === "string" ? 8 : FIXED_KINDS[kind].bytes));
+    if (kind !== "array") return { kind, value: Array.from({ length }, () => cursor.scalar(kind)) };
+
+    const inner = Array.from({ length }, () => readArray(depth + 1));
+    return { kind: inner.map((entry) => entry.kind), value: inner.map((entry) => entry.value) };
+  }
+
+  const metadata = new Map<string, MetadataEntry>();
+  while (metadata.size < keyCount) {
+    const key = cursor.string(HEADER_LIMITS.nameBytes);
+    if (metadata.has(key)) cursor.corrupt(`the metadata key ${JSON.stringify(key)} occurs twice`);
+    const kind = readKind();
+    metadata.set(key, kind === "array" ? readArray(1) : { kind, value: cursor.scalar(kind) });
+  }
+  return metadata;
+}
+
+/** The offset of the result counts from the data section, whose start is not known yet. */
+function readTensor(cursor: Cursor, alignment: number): TensorInfo {
+  const name = cursor.string(HEADER_LIMITS.nameBytes);
+  const tensor = `tensor ${JSON.stringify(name)}`;
+  const rank = cursor.checkLimit(cursor.u32(), HEADER_LIMITS.dimensions, `dimensions in ${tensor}`);
+  const shape = Array.from({ length: rank }, () => cursor.u64());
+  const id = cursor.u32();
+  const offset = cursor.u64();
+
+  const type =
+    typeWithId(id) ??
+    cursor.refuse(
+      "unsupported",
+      `stores ${tensor} in the unsupported type ${describeUnsupportedType(id)}. ` +
+        "Use another quantisation of the model.",
+    );
+  const { weights } = blockFormat(type);
+  const [rowLength = 1] = shape;
+  if (!Number.isSafeInteger(shape.reduce((count, size) => count * Math.max(size, 1), 1))) {
+    cursor.corrupt(`${tensor} has the impossible shape ${shape.join(" x ")}`);
+  }
+  if (rowLength % weights !== 0) {
+    cursor.corrupt(`${tensor} has rows of ${rowLength}, but a ${type} block holds ${weights}`);
+  }
+  if (offset % alignment !== 0) {
+    cursor.corrupt(`${tensor} starts at ${offset}, which is not a multiple of ${alignment}`);
+  }
+  return { name, shape, type, file: cursor.path, offset, bytes: tensorBytes(type, shape) };
+}
+
+function checkExtents(cursor: Cursor, tensors: readonly TensorInfo[]): void {
+  let end = 0;
+  for (const tensor of tensors.toSorted((a, b) => a.offset - b.offset || a.bytes - b.bytes)) {
+    if (tensor.offset < end) {
+      cursor.corrupt(`tensor ${JSON.stringify(tensor.name)} overlaps the one before it`);
+    }
+    end = tensor.offset + tensor.bytes;
+  }
+  if (end > cursor.fileBytes) {
+    cursor.refuse(
+      "incomplete",
+      `is incomplete: its tensors need ${withCommas(end)} bytes, ` +
+        `but the file has ${withCommas(cursor.fileBytes)}. ${DOWNLOAD_AGAIN}`,
+    );
+  }
+}
