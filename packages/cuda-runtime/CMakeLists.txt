@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.21)
+project(cuda_runtime CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+add_compile_options(-Wall -Wextra)
+if("$ENV{MORAINE_WERROR}" STREQUAL "1")
+  add_compile_options(-Werror)
+endif()
+if("$ENV{MORAINE_SANITIZE}" STREQUAL "1")
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+
+add_library(cuda_runtime MODULE
+  native/addon.cc native/bulk.cc native/driver.cc native/os.cc ${CMAKE_JS_SRC})
+set_target_properties(cuda_runtime PROPERTIES PREFIX "" SUFFIX ".node" CXX_VISIBILITY_PRESET hidden)
+target_include_directories(cuda_runtime SYSTEM PRIVATE ${CMAKE_JS_INC})
+target_compile_definitions(cuda_runtime PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS
+  NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
+target_link_libraries(cuda_runtime PRIVATE ${CMAKE_JS_LIB} ${CMAKE_DL_LIBS} Threads::Threads)
+
+# For the tests: a stand-in for libcuda and, given a toolkit, a check of our declarations.
+add_library(mock_cuda MODULE test/native/mock_cuda.cc)
+set_target_properties(mock_cuda PROPERTIES PREFIX "")
+target_include_directories(mock_cuda PRIVATE native)
+
+find_program(NVCC nvcc HINTS ENV CUDA_PATH ENV CUDA_HOME PATHS /usr/local/cuda /opt/cuda
+  PATH_SUFFIXES bin NO_CACHE)
+if(NVCC)
+  get_filename_component(toolkit "${NVCC}/../.." ABSOLUTE)
+  find_path(CUDA_HEADERS cuda.h PATHS "${toolkit}" NO_DEFAULT_PATH NO_CACHE
+    PATH_SUFFIXES include "targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include")
+endif()
+if(CUDA_HEADERS)
+  target_sources(mock_cuda PRIVATE test/native/driver_check.cc)
+  target_include_directories(mock_cuda SYSTEM PRIVATE "${CUDA_HEADERS}")
+endif()
