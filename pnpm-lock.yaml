@@ -87,6 +87,9 @@ importers:
       '@moraine/cuda-runtime':
         specifier: workspace:^
         version: link:../cuda-runtime
+      commander:
+        specifier: 14.0.3
+        version: 14.0.3
 
   packages/gguf:
     devDependencies:

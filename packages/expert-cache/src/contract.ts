@@ -18,6 +18,8 @@ export interface CacheOptions {
   /** What RAM holds: every block, those not in a slot, or `budgetBytes` of those. */
   mode: "mirror" | "resident" | "budget";
   budgetBytes?: number;
+  /** The largest loan that will be asked. Resident mode reserves RAM for its blocks. Default: 0. */
+  maxLoanBytes?: number;
   /** Swap the owners of buffers at commit, instead of copying. Default: true. */
   rotate?: boolean;
   /** Evict and refill on separate streams. Default: true. */
@@ -103,6 +105,8 @@ export interface ExpertCache {
   lend(bytes: number): Promise<Loan>;
   /** Resolves when no copy is in flight and all are committed. Call between windows. */
   settle(): Promise<void>;
+  /** Throws unless every slot and buffer has one owner and the tables agree. Slow. */
+  checkInvariants(): void;
   /** Drains both streams, then frees everything. */
   close(): Promise<void>;
 }

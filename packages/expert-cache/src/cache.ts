@@ -1,0 +1,227 @@
+// The open cache: it checks each call, opens and closes windows, and runs the long operations
+// (exchange, lend, settle) one at a time. While one runs, windows get no spares and the policy
+// only learns.
+
+import type { CacheWindow, ExpertCache, Loan, Place, WindowReport } from "./contract.ts";
+import { NONE } from "./directory.ts";
+import { CacheError, requireInteger } from "./errors.ts";
+import { exchange, type Pair } from "./exchange.ts";
+import { checkInvariants } from "./invariants.ts";
+import { clearSlots, releaseSlots } from "./loan.ts";
+import { finishCopies, type Parts } from "./parts.ts";
+import type { Resources } from "./storage.ts";
+
+/** Refills in flight while nobody reads: little enough that the next window hardly notices. */
+const IDLE_REFILLS = 64;
+
+export class Cache implements ExpertCache {
+  readonly poolSizes;
+  readonly deviceTable;
+  readonly hostTable;
+  readonly counters;
+  /** The addresses on offer. Only one window at a time has spares, so these are reused. */
+  private readonly spares: readonly number[][];
+  private readonly noSpares: readonly number[][];
+  private operations = 0;
+  private lastOperation: Promise<unknown> = Promise.resolve();
+  /** Changes with every window and operation, to stop the idle refill. */
+  private epoch = 0;
+  private lending = false;
+  private lentSlots = 0;
+  private closing?: Promise<void>;
+  private readonly closed = new AbortController();
+
+  constructor(
+    private readonly parts: Parts,
+    private readonly resources: Resources,
+  ) {
+    this.poolSizes = parts.directory.layout.pools.map((pool) => pool.size);
+    this.deviceTable = parts.storage.deviceTable;
+    this.hostTable = parts.storage.hostTable;
+    this.counters = parts.transfers.counters;
+    this.spares = this.poolSizes.map(() => []);
+    this.noSpares = this.poolSizes.map(() => []);
+  }
+
+  locate(block: number): Place {
+    const { directory, storage } = this.parts;
+    this.checkOpen();
+    this.checkBlock(block);
+    const slot = directory.slotOf[block];
+    if (slot !== NONE) return { tier: "device", memory: storage.slot(slot) };
+    const buffer = directory.bufferOf[block];
+    return buffer === NONE ? { tier: "source" } : { tier: "host", memory: storage.buffers[buffer] };
+  }
+
+  score(block: number): number {
+    this.checkBlock(block);
+    const { values, weight } = this.parts.policy.scores;
+    return values[block] / weight;
+  }
+
+  begin(): CacheWindow {
+    const { gate, policy, storage } = this.parts;
+    this.checkOpen();
+    const hasSpares = gate.quiet && this.operations === 0;
+    if (hasSpares) {
+      policy.commit();
+      policy.offerSpares();
+      for (const { pool, spares } of policy.pools) {
+        const addresses = this.spares[pool.index];
+        for (let i = 0; i < spares.length; i++) addresses[i] = storage.slotAddresses[spares[i]];
+        addresses.length = spares.length;
+      }
+    }
+    gate.enter();
+    this.epoch++;
+    const spares = hasSpares ? this.spares : this.noSpares;
+    let open = true;
+    const end = (report?: WindowReport) => {
+      if (!open || this.closing) return;
+      open = false;
+      try {
+        if (!report) return;
+        this.checkReport(report, spares);
+        policy.report(report, hasSpares);
+      } finally {
+        gate.leave();
+      }
+    };
+    return { spares, end };
+  }
+
+  maintain(): void {
+    const { gate, policy } = this.parts;
+    this.checkOpen();
+    if (this.operations > 0) return;
+    if (gate.quiet) policy.commit();
+    policy.maintain();
+  }
+
+  observe(used: ArrayLike<number>, tokens: number): void {
+    this.checkOpen();
+    this.checkReads(used, tokens);
+    this.parts.policy.observe(used, tokens);
+  }
+
+  async exchange(pairs: readonly Pair[], signal?: AbortSignal): Promise<void> {
+    this.checkOpen();
+    const copy = pairs.map(({ newcomer, victim }) => ({ newcomer, victim }));
+    const stop = signal ? AbortSignal.any([signal, this.closed.signal]) : this.closed.signal;
+    await this.exclusively(() => exchange(this.parts, copy, stop));
+  }
+
+  async lend(bytes: number): Promise<Loan> {
+    const { directory, storage } = this.parts;
+    this.checkBetweenWindows("lend");
+    requireInteger("the bytes of a loan", bytes, 1, storage.arena.bytes);
+    if (this.lending) throw new CacheError("invalid-state", "the last loan is not released yet");
+    this.lending = true;
+    try {
+      await this.exclusively(async () => (this.lentSlots = await clearSlots(this.parts, bytes)));
+      this.checkOpen();
+    } catch (error) {
+      this.lending = false;
+      throw error;
+    }
+    let out = true;
+    const release = () => {
+      if (!out || this.closing) return;
+      out = this.lending = false;
+      releaseSlots(directory, this.lentSlots);
+      this.lentSlots = 0;
+      void this.refillWhileIdle();
+    };
+    return { memory: storage.arena.slice(0, bytes), release };
+  }
+
+  async settle(): Promise<void> {
+    const { policy } = this.parts;
+    this.checkBetweenWindows("settle");
+    await this.exclusively(async () => {
+      await finishCopies(this.parts);
+      policy.restore();
+      policy.refill(Infinity);
+      await finishCopies(this.parts);
+    });
+  }
+
+  checkInvariants(): void {
+    this.checkOpen();
+    checkInvariants(this.parts, this.operations > 0 ? undefined : this.lentSlots);
+  }
+
+  close(): Promise<void> {
+    return (this.closing ??= this.shutDown());
+  }
+
+  private async shutDown(): Promise<void> {
+    this.epoch++;
+    this.closed.abort(new CacheError("invalid-state", "the expert cache is closed"));
+    this.parts.gate.force();
+    await this.lastOperation;
+    await this.parts.link.drain();
+    this.resources.free();
+  }
+
+  private exclusively<T>(operation: () => Promise<T>): Promise<T> {
+    this.operations++;
+    this.epoch++;
+    const result = this.lastOperation
+      .then(() => {
+        this.checkOpen();
+        return operation();
+      })
+      .finally(() => this.operations--);
+    this.lastOperation = result.catch(() => {});
+    return result;
+  }
+
+  /** Refills until a window opens; `maintain` carries on from there. */
+  private async refillWhileIdle(): Promise<void> {
+    const { gate, link, policy } = this.parts;
+    const epoch = ++this.epoch;
+    while (this.epoch === epoch && this.operations === 0 && gate.quiet) {
+      policy.commit();
+      if (link.failed || policy.refill(IDLE_REFILLS) === 0) return;
+      await link.drain();
+    }
+  }
+
+  private checkOpen(): void {
+    this.closed.signal.throwIfAborted();
+  }
+
+  private checkBetweenWindows(call: string): void {
+    this.checkOpen();
+    if (this.parts.gate.quiet) return;
+    throw new CacheError("invalid-state", `${call} must be called between windows`);
+  }
+
+  private checkBlock(block: number): void {
+    requireInteger("a block", block, 0, this.parts.directory.slotOf.length - 1);
+  }
+
+  private checkReads(used: ArrayLike<number>, tokens: number): void {
+    const blocks = this.parts.directory.slotOf.length;
+    requireInteger("tokens", tokens, 0);
+    for (let i = 0; i < used.length; i++) {
+      if (used[i] >>> 0 !== used[i] || used[i] >= blocks) this.checkBlock(used[i]);
+    }
+  }
+
+  private checkReport({ used, tokens, fetched }: WindowReport, spares: CacheWindow["spares"]) {
+    const { poolOfBlock } = this.parts.directory.layout;
+    this.checkReads(used, tokens);
+    for (let pool = 0; pool < fetched.length; pool++) {
+      const blocks = fetched[pool];
+      if (blocks.length > (spares[pool]?.length ?? 0)) {
+        throw new CacheError("invalid-argument", `pool ${pool} has more fetches than spares`);
+      }
+      for (let i = 0; i < blocks.length; i++) {
+        if (poolOfBlock[blocks[i]] === pool) continue;
+        throw new CacheError("invalid-argument", `block ${blocks[i]} is not in pool ${pool}`);
+      }
+    }
+  }
+}
