@@ -1,0 +1,67 @@
+// Why a request was not answered, before a protocol gives that its shape.
+
+import { ContextExceededError, EngineError } from "@moraine/engine";
+
+const STATUSES = {
+  invalid_request: 400,
+  context_length_exceeded: 400,
+  invalid_api_key: 401,
+  origin_not_allowed: 403,
+  host_not_allowed: 403,
+  not_found: 404,
+  method_not_allowed: 405,
+  request_too_large: 413,
+  unsupported_encoding: 415,
+  queue_full: 429,
+  client_closed: 499,
+  server_error: 500,
+  unavailable: 503,
+} as const;
+
+const RETRY_AFTER_SECONDS = 5;
+
+/** The message may quote the request, so it goes to the client only; logs get the code. */
+export class ApiError extends Error {
+  override readonly name = "ApiError";
+  readonly status: number;
+  /** The field at fault. */
+  readonly param: string | undefined;
+
+  constructor(
+    readonly code: keyof typeof STATUSES,
+    message: string,
+    details: { param?: string; cause?: unknown } = {},
+  ) {
+    super(message, details);
+    this.status = STATUSES[code];
+    this.param = details.param;
+  }
+
+  static from(cause: unknown): ApiError {
+    if (cause instanceof ApiError) return cause;
+    const message = cause instanceof Error ? cause.message : String(cause);
+    if (cause instanceof ContextExceededError) {
+      return new ApiError("context_length_exceeded", message, { cause });
+    }
+    // Clients retry a 5xx, which is of no use when the request itself is at fault.
+    const mistaken = cause instanceof EngineError && cause.code !== "no-memory";
+    return new ApiError(mistaken ? "invalid_request" : "server_error", message, { cause });
+  }
+
+  respond(body: object): Response {
+    const headers = new Headers();
+    if (this.status === 401) headers.set("www-authenticate", "Bearer");
+    if (this.status === 429 || this.status === 503) {
+      headers.set("retry-after", String(RETRY_AFTER_SECONDS));
+    }
+    return Response.json(body, { status: this.status, headers });
+  }
+}
+
+export function invalidField(param: string, reason: string): ApiError {
+  return new ApiError("invalid_request", `${param}: ${reason}`, { param });
+}
+
+export function clientClosed(): ApiError {
+  return new ApiError("client_closed", "the client closed the connection");
+}

@@ -1,0 +1,76 @@
+// What the server has done: the log's lines, and the figures behind /metrics and /status.
+
+import type { GenerationOptions, Reply } from "@moraine/engine";
+import { Counter, Histogram, Registry } from "prom-client";
+import type { ApiError } from "../http/api-error.ts";
+
+export class Monitor {
+  readonly registry = new Registry();
+  /** They move while a request runs, and count those that are cut off too. */
+  readonly tokens = { read: 0, cached: 0, generated: 0 };
+  /** Tokens a second, of the latest reply that read or generated any. */
+  readonly rates = { prompt: 0, decode: 0 };
+  /** How far the latest prompt has been read. */
+  prompt = { done: 0, total: 0 };
+
+  readonly #requests = new Counter({
+    name: "moraine_requests_total",
+    help: "Answers and refusals. The outcome is ok or the error's code.",
+    labelNames: ["route", "outcome"],
+    registers: [this.registry],
+  });
+  readonly #seconds = new Counter({
+    name: "moraine_model_seconds_total",
+    help: "Time that finished replies spent in each phase.",
+    labelNames: ["phase"],
+    registers: [this.registry],
+  });
+  readonly #firstToken = new Histogram({
+    name: "moraine_time_to_first_token_seconds",
+    help: "From entering the queue to the first generated token.",
+    buckets: [0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300],
+    registers: [this.registry],
+  });
+
+  constructor(private readonly log: (line: string) => void = () => {}) {}
+
+  /** The hooks for one request. */
+  watch(): Pick<GenerationOptions, "onPromptProgress" | "onToken"> {
+    let stopTimer: (() => void) | undefined = this.#firstToken.startTimer();
+    let read = 0;
+    return {
+      onPromptProgress: (done, total) => {
+        this.tokens.read += done - read;
+        this.prompt = { done, total };
+        read = done;
+      },
+      onToken: () => {
+        this.tokens.generated++;
+        if (!stopTimer) return;
+        stopTimer();
+        stopTimer = undefined;
+        this.prompt = { done: 0, total: 0 };
+      },
+    };
+  }
+
+  answered(route: string, { usage, stats, finishReason }: Reply): void {
+    this.#requests.inc({ route, outcome: "ok" });
+    this.#seconds.inc({ phase: "prompt" }, stats.promptSeconds);
+    this.#seconds.inc({ phase: "decode" }, stats.decodeSeconds);
+    this.tokens.cached += usage.cachedTokens;
+    this.rates.prompt = stats.promptTokensPerSecond || this.rates.prompt;
+    this.rates.decode = stats.decodeTokensPerSecond || this.rates.decode;
+    this.log(
+      `${route} ${finishReason}: ${usage.promptTokens} prompt tokens ` +
+        `(${usage.cachedTokens} cached) in ${stats.promptSeconds.toFixed(2)} s, ` +
+        `${usage.outputTokens} generated at ${stats.decodeTokensPerSecond.toFixed(1)}/s`,
+    );
+  }
+
+  failed(route: string, { status, code, cause }: ApiError): void {
+    this.#requests.inc({ route, outcome: code });
+    const stack = code === "server_error" && cause instanceof Error ? `: ${cause.stack}` : "";
+    this.log(`${route} ${status} ${code}${stack}`);
+  }
+}
