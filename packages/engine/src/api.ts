@@ -8,7 +8,7 @@ import type { MemoryPlan } from "./plan/memory-plan.ts";
 import type { Counters } from "./sequence/contract.ts";
 
 export interface LoadOptions extends RuntimeOptions, LoadHooks {
-  /** RAM for saved conversations; 0 turns saving off. Default: 4, or an eighth of RAM if less. */
+  /** RAM for saved conversations; 0 turns saving off. Default: 8, or an eighth of RAM if less. */
   promptCacheGib?: number;
 }
 

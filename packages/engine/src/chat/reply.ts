@@ -3,7 +3,7 @@
 import type { Counters } from "../sequence/contract.ts";
 import type { ToolCall } from "./conversation.ts";
 
-/** "length" is the output limit or the end of the context. */
+/** "length" is the output limit, the end of the context, or a call that the model left open. */
 export type FinishReason = "end" | "tool-calls" | "stop-string" | "length";
 
 export interface Usage {

@@ -1,8 +1,11 @@
-// The sampling settings of a request.
+// The sampling settings of a request, and where their defaults come from.
+
+import { randomInt } from "node:crypto";
+import type { Metadata } from "../text/vocabulary.ts";
 
 /** What is left out comes from the model file, or else from the model family's card. */
 export interface SamplingOptions {
-  /** 0 always picks the best token. */
+  /** 0 always picks the best token. It applies first, then `minP`, `topK` and `topP`. */
   temperature?: number;
   /** 0 keeps all. */
   topK?: number;
@@ -14,4 +17,39 @@ export interface SamplingOptions {
   frequencyPenalty?: number;
   /** Default: a random one. */
   seed?: number;
+}
+
+export type SamplingSettings = Required<SamplingOptions>;
+
+const QWEN_ARCHITECTURES = ["qwen4exp", "qwen35", "qwen35moe"];
+const QWEN_THINKING = { temperature: 1, topK: 20, topP: 0.95 };
+const QWEN_NOT_THINKING = { temperature: 0.7, topK: 20, topP: 0.8, presencePenalty: 1.5 };
+const OTHER_MODELS = { temperature: 0.7, topK: 40, topP: 0.95 };
+
+/** `thinkingOff` says that a model which could think was told not to. */
+export function resolveSampling(
+  given: SamplingOptions,
+  metadata: Metadata,
+  thinkingOff: boolean,
+): SamplingSettings {
+  const isQwen = QWEN_ARCHITECTURES.includes(String(metadata.get("general.architecture")));
+  const family = isQwen ? QWEN_THINKING : OTHER_MODELS;
+  // A file has one set of values, which is the one for thinking.
+  const mode: SamplingOptions = isQwen && thinkingOff ? QWEN_NOT_THINKING : {};
+  const file = (key: string): number | undefined => {
+    const value = metadata.get(`general.sampling.${key}`);
+    return typeof value === "number" ? value : undefined;
+  };
+
+  const temperature = given.temperature ?? mode.temperature ?? file("temp") ?? family.temperature;
+  return {
+    temperature,
+    topK: given.topK ?? mode.topK ?? file("top_k") ?? family.topK,
+    topP: given.topP ?? mode.topP ?? file("top_p") ?? family.topP,
+    minP: given.minP ?? file("min_p") ?? 0,
+    repetitionPenalty: given.repetitionPenalty ?? (file("penalty_repeat") || 1),
+    presencePenalty: given.presencePenalty ?? (temperature > 0 ? (mode.presencePenalty ?? 0) : 0),
+    frequencyPenalty: given.frequencyPenalty ?? 0,
+    seed: given.seed ?? randomInt(2 ** 32),
+  };
 }

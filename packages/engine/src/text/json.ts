@@ -61,3 +61,16 @@ export function stringifyJson(value: unknown): string {
 function isContainer(value: unknown): value is object {
   return typeof value === "object" && value !== null;
 }
+
+/** Undefined if the text is not JSON. */
+export function tryParseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return isContainer(value) && !Array.isArray(value);
+}

@@ -1,0 +1,88 @@
+// Turns messages and tools into the values that a template reads. Callers' text is shielded, and
+// JSON is prepared so that `tojson` prints it as Python would.
+
+import { isRecord, jsonTokens, stringifyJson, tryParseJson } from "../text/json.ts";
+import { shield } from "../text/shield.ts";
+import type { Tokenizer } from "../text/tokenizer.ts";
+import type { Message, Tool, ToolCall } from "./conversation.ts";
+
+/** A value that JavaScript would misprint travels as a marked string, and loses its quotes later. */
+const verbatim = (text: string): string => `\uFDD2${text}\uFDD2`;
+
+export function unquoteVerbatim(rendered: string): string {
+  return rendered.replace(/("?)\uFDD2([^\uFDD2]*)\uFDD2\1/g, "$2");
+}
+
+export class TemplateValues {
+  constructor(private readonly tokenizer: Tokenizer) {}
+
+  tool({ name, description, parameters }: Tool): object {
+    return {
+      type: "function",
+      function: {
+        name: this.tokenizer.shield(name),
+        ...(description !== undefined && { description: this.tokenizer.shield(description) }),
+        ...(parameters && { parameters: this.json(stringifyJson(parameters)) }),
+      },
+    };
+  }
+
+  message(message: Message): object {
+    const common = { role: message.role, content: this.tokenizer.shield(message.content) };
+    if (message.role !== "assistant") return common;
+    const { reasoning, toolCalls } = message;
+    return {
+      ...common,
+      ...(reasoning && { reasoning_content: this.tokenizer.shield(reasoning) }),
+      ...(toolCalls?.length && { tool_calls: toolCalls.map((call) => this.#call(call)) }),
+    };
+  }
+
+  /** For a template that prints no calls: they follow the content, as the model wrote them. */
+  messageWithCallList(message: Message, opener: string): object {
+    if (message.role !== "assistant" || !message.toolCalls?.length) return this.message(message);
+    const calls = message.toolCalls.map(
+      (call) => `{"name": ${JSON.stringify(call.name)}, "arguments": ${call.arguments || "{}"}}`,
+    );
+    const parts = [message.content, `[${calls.join(", ")}]`];
+    const content = parts.map((part) => this.tokenizer.shield(part)).join(opener);
+    return { role: "assistant", content };
+  }
+
+  /** Parses valid JSON, keeping its key order and the spelling of its numbers. */
+  json(text: string): unknown {
+    let prepared = "";
+    let copied = 0;
+    for (const [start, end] of jsonTokens(text)) {
+      const token = text.slice(start, end);
+      prepared += text.slice(copied, start) + this.#prepare(token);
+      copied = end;
+    }
+    return JSON.parse(prepared);
+  }
+
+  #prepare(token: string): string {
+    if (token.startsWith('"')) {
+      const text = JSON.parse(token) as string;
+      // As a key, an integer would move to the front of its object.
+      return JSON.stringify(/^\d+$/.test(text) ? shield(text) : this.tokenizer.shield(text));
+    }
+    const misprints = /^[-\d]/.test(token) && String(Number(token)) !== token;
+    return misprints ? `"${verbatim(token)}"` : token;
+  }
+
+  #call({ id, name, arguments: text }: ToolCall): object {
+    // A model may have written broken arguments. Refusing them would end the conversation for good.
+    const fallback = text.trim() ? { arguments: text } : {};
+    const object = isRecord(tryParseJson(text)) ? text : JSON.stringify(fallback);
+    // The template library cannot print a null on its own.
+    const entries = Object.entries(this.json(object) as Record<string, unknown>).map(
+      ([key, value]) => [key, value ?? verbatim("null")] as const,
+    );
+    return {
+      id: this.tokenizer.shield(id),
+      type: "function",
+      function: { name: this.tokenizer.shield(name), arguments: Object.fromEntries(entries) },
+    };
+  }
+}

@@ -1,0 +1,16 @@
+// Long synchronous loops, cut into slices so that timers and sockets are served in between.
+
+import { setImmediate } from "node:timers/promises";
+
+const SLICE_MILLISECONDS = 4;
+
+/** Runs `work` to its end. It may be paused wherever it yields. */
+export async function paced(work: Iterable<void>, signal?: AbortSignal): Promise<void> {
+  let deadline = performance.now() + SLICE_MILLISECONDS;
+  for (const _ of work) {
+    if (performance.now() < deadline) continue;
+    await setImmediate();
+    signal?.throwIfAborted();
+    deadline = performance.now() + SLICE_MILLISECONDS;
+  }
+}
