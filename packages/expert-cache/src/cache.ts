@@ -140,8 +140,9 @@ export class Cache implements ExpertCache {
     this.checkBetweenWindows("settle");
     await this.exclusively(async () => {
       await finishCopies(this.parts);
-      policy.restore();
       policy.refill(Infinity);
+      await finishCopies(this.parts);
+      policy.restore();
       await finishCopies(this.parts);
     });
   }

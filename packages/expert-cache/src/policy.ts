@@ -15,7 +15,7 @@ const LOADS_PER_WINDOW = 32;
 const SPARE_HEADROOM = 1.125;
 const SPARE_DECAY = 0.97;
 /** By how many fresh reads a miss must outscore the next victim to be worth a copy. */
-const ADMISSION_MARGIN = 1.25;
+const ADMISSION_MARGIN = 1;
 
 /** What the policy tracks for one pool. */
 class PoolState {
@@ -31,8 +31,10 @@ class PoolState {
   private demand: number;
 
   constructor(readonly pool: Pool) {
-    const { slots, blocks, share } = pool.layout;
-    this.maxSpares = Math.min((slots + 2) >> 2, blocks - slots, Math.ceil(MAX_SPARES * share));
+    const { slots, blocks, share, buffers, complete } = pool.layout;
+    const absent = blocks - slots;
+    const room = complete ? buffers - absent : Infinity;
+    this.maxSpares = Math.min((slots + 2) >> 2, absent, room, Math.ceil(MAX_SPARES * share));
     this.demand = Math.min(this.maxSpares, Math.ceil(slots / 32));
   }
 
@@ -146,6 +148,7 @@ export class Policy {
 
   /** Starts filling the slots that no window will want, `limit` in all. Returns how many. */
   refill(limit: number): number {
+    for (const state of this.pools) state.heldBack = 0;
     return this.pools.reduce((started, state) => started + this.refillPool(state, limit), 0);
   }
 
@@ -168,7 +171,7 @@ export class Policy {
     const { values, weight } = this.scores;
     const [nextVictim] = this.victims.queues[state.pool.index];
     const bar = (nextVictim === undefined ? 0 : values[nextVictim]) + ADMISSION_MARGIN * weight;
-    const quota = Math.max(missed.length / 32, missed.length / 3 - state.lastFetches);
+    const quota = Math.max(missed.length / 32, missed.length / 2 - 2 * state.lastFetches);
     return this.scores.best(
       Math.ceil(Math.min(quota, state.pool.layout.slots / 4)),
       missed,
