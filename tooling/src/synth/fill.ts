@@ -63,23 +63,31 @@ export function randomWords(out: Int32Array, seed: readonly number[], stream: nu
   }
 }
 
-/** Box and Muller's transform, of the two halves of a word. */
-function normal(word: number): number {
-  const radius = Math.sqrt(-2 * Math.log(((word >>> 16) + 0.5) / 65536));
-  return radius * Math.cos((word & 0xffff) * (Math.PI / 65535));
+/** 65,536 evenly spread samples of the standard normal, by Box and Muller's transform. */
+function normalSamples(): Float32Array {
+  const goldenAngle = Math.PI * (3 - Math.sqrt(5));
+  return new Float32Array(65536).map(
+    (_, i) => Math.sqrt(-2 * Math.log((i + 0.5) / 65536)) * Math.cos(i * goldenAngle),
+  );
 }
 
-/** Turns `rows * rowLength + rows` random words into packed floats, in place. */
-function shapeFloats(words: Int32Array, rows: number, rowLength: number, recipe: FloatRecipe) {
+/** Turns random words, one for each weight and then one for each row, into packed floats. */
+function shapeFloats(
+  words: Int32Array,
+  rowLength: number,
+  recipe: FloatRecipe,
+  normals: Float32Array,
+): void {
   const { type, std, mean, rowSpread, decay } = recipe;
+  const rows = words.length / (rowLength + 1);
   const count = rows * rowLength;
   const values = new Float32Array(words.buffer);
   for (let row = 0; row < rows; row++) {
-    const scale = Math.exp(rowSpread * normal(words[count + row]));
+    const scale = Math.exp(rowSpread * normals[words[count + row] >>> 16]);
     for (let i = row * rowLength; i < (row + 1) * rowLength; i++) {
       values[i] = decay
         ? -decay[0] * (decay[1] / decay[0]) ** ((words[i] >>> 0) / 2 ** 32)
-        : scale * (mean + std * normal(words[i]));
+        : scale * (mean + std * normals[words[i] >>> 16]);
     }
   }
   if (type === "F32") return;
@@ -111,6 +119,7 @@ export function shapeBlocks(halves: Uint16Array, recipe: BlockRecipe): void {
 
 /** Claims and writes pieces until none is left. */
 export function fillRegions({ regions, claims }: Work, fs: Pick<typeof NodeFs, "writeSync">): void {
+  const normals = normalSamples();
   let buffer = new ArrayBuffer(0);
   for (const [index, region] of regions.entries()) {
     const { recipe, rowLength, rowBytes, pieceRows } = region;
@@ -126,7 +135,7 @@ export function fillRegions({ regions, claims }: Work, fs: Pick<typeof NodeFs, "
       if (buffer.byteLength < 4 * wordCount) buffer = new ArrayBuffer(4 * wordCount);
       const words = new Int32Array(buffer, 0, wordCount);
       randomWords(words, region.seed, piece);
-      if ("type" in recipe) shapeFloats(words, rows, rowLength, recipe);
+      if ("type" in recipe) shapeFloats(words, rowLength, recipe, normals);
       else shapeBlocks(new Uint16Array(buffer, 0, bytes / 2), recipe);
 
       const slab = Math.floor(piece / slabPieces);
@@ -147,7 +156,7 @@ export function fillRegions({ regions, claims }: Work, fs: Pick<typeof NodeFs, "
 /** A worker's whole program. It expects a `Work` as its data. */
 export function workerSource(): string {
   return `
-    ${[randomWords, normal, shapeFloats, shapeBlocks].join("\n")}
+    ${[randomWords, normalSamples, shapeFloats, shapeBlocks].join("\n")}
     Promise.all([import("node:worker_threads"), import("node:fs")])
       .then(([threads, fs]) => (${String(fillRegions)})(threads.workerData, fs));`;
 }
