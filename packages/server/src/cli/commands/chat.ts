@@ -1,0 +1,72 @@
+// `moraine chat`: a conversation in the terminal, one line a message.
+
+import { createInterface } from "node:readline";
+import { ContextExceededError, type Engine, type Message } from "@moraine/engine";
+import type { Command } from "commander";
+import { DEMO_NOTE, load, modelCommand, promptCacheFlag } from "../loading.ts";
+import { addReplyFlags, chatRequest, type ReplyFlags, showReply, summary } from "../replying.ts";
+import type { Terminal } from "../terminal.ts";
+
+interface ChatFlags extends ReplyFlags {
+  promptCacheGib?: number;
+}
+
+const HELP = "/new starts over. Ctrl-C stops a reply. /exit or Ctrl-D leaves.";
+
+export function chatCommand(terminal: Terminal): Command {
+  const command = modelCommand("chat", "hold a conversation").addOption(promptCacheFlag());
+  return addReplyFlags(command).action(async (model: string | undefined, flags: ChatFlags) => {
+    await using engine = await load(terminal, model, flags, {
+      promptCacheGib: flags.promptCacheGib,
+    });
+    if (model === undefined) terminal.aside(`${DEMO_NOTE}\n`);
+    await converse(terminal, engine, flags);
+  });
+}
+
+async function converse(terminal: Terminal, engine: Engine, flags: ChatFlags): Promise<void> {
+  const { stdin, stderr } = terminal.host;
+  const interactive = Boolean(stdin.isTTY);
+  const lines = createInterface({ input: stdin, output: interactive ? stderr : undefined });
+  let replying: AbortController | undefined;
+  let closed = false;
+  lines.on("SIGINT", () => (replying ? replying.abort() : lines.close()));
+  lines.on("close", () => (closed = true));
+  if (interactive) terminal.aside(`${HELP}\n`);
+  lines.prompt();
+
+  let history: Message[] = [];
+  const answer = async (content: string): Promise<void> => {
+    const { signal } = (replying = new AbortController());
+    const turns: Message[] = [...history, { role: "user", content }];
+    const onPromptProgress = terminal.progress("Reading");
+    try {
+      const generation = await engine.chat({
+        ...chatRequest(flags, turns),
+        signal,
+        onPromptProgress,
+      });
+      const reply = await showReply(terminal, generation);
+      history = [...turns, reply];
+      if (interactive) terminal.aside(`[${summary(reply)}]\n\n`);
+    } catch (error) {
+      if (error === signal.reason) terminal.aside("[stopped; that message is forgotten]\n");
+      else if (!interactive || !(error instanceof ContextExceededError)) throw error;
+      else terminal.log(`${error.message}. /new starts over.`);
+    } finally {
+      replying = undefined;
+    }
+  };
+
+  try {
+    for await (const line of lines) {
+      const text = line.trim();
+      if (text === "/exit") break;
+      if (text === "/new") history = [];
+      else if (text) await answer(text);
+      if (!closed) lines.prompt();
+    }
+  } finally {
+    lines.close();
+  }
+}

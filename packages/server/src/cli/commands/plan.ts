@@ -1,0 +1,48 @@
+// `moraine plan`: where every byte would go, without loading.
+
+import { DEMO_MODEL, type MemoryPlan, type PlanEntry, planModel } from "@moraine/engine";
+import type { Command } from "commander";
+import { formatBytes, formatCount, formatTable } from "../format.ts";
+import { modelCommand, runtimeOptions } from "../loading.ts";
+import type { Terminal } from "../terminal.ts";
+
+export function planCommand(terminal: Terminal): Command {
+  return modelCommand("plan", "show where every byte would go; with --vram-gib, even without a GPU")
+    .option("--json", "print the plan as JSON")
+    .action(async (model: string | undefined, flags: { json?: boolean }) => {
+      const plan = await planModel(model ?? DEMO_MODEL, runtimeOptions(flags));
+      if (flags.json) terminal.printJson(plan);
+      else terminal.print(formatPlan(plan));
+    });
+}
+
+export function describePlan({
+  device,
+  contextLength,
+  experts,
+  slots,
+  expertMode,
+}: MemoryPlan): string {
+  const placement =
+    expertMode === "file"
+      ? `${formatCount(experts)} experts read from the file`
+      : `${formatCount(slots)} slots for ${formatCount(experts)} experts, ${expertMode} mode`;
+  const parts = [device.toUpperCase(), `context ${formatCount(contextLength)}`];
+  return [...parts, ...(experts > 0 ? [placement] : [])].join(", ");
+}
+
+function formatPlan(plan: MemoryPlan): string {
+  const section = (title: string, entries: readonly PlanEntry[]): string[][] => {
+    if (entries.length === 0) return [];
+    const total = entries.reduce((sum, { bytes }) => sum + bytes, 0);
+    const rows = entries.map(({ name, bytes }) => [`  ${name}`, formatBytes(bytes)]);
+    return [[], [title, formatBytes(total)], ...rows];
+  };
+  const rows = [
+    ...section("VRAM", plan.vram),
+    ...section("RAM", plan.ram),
+    ...section("Mapped file", plan.file),
+  ];
+  const notes = plan.notes.length > 0 ? ["", ...plan.notes] : [];
+  return [describePlan(plan), formatTable(rows, "lr"), ...notes].join("\n");
+}

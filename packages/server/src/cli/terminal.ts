@@ -1,0 +1,100 @@
+// What a command says and hears. Results go to stdout; logs and progress go to stderr.
+
+import type { EventEmitter } from "node:events";
+import type { Readable, Writable } from "node:stream";
+import { SingleBar } from "cli-progress";
+
+/** The parts of `process` that commands use. */
+export interface Host extends Pick<EventEmitter, "once" | "off"> {
+  stdin: Readable & { isTTY?: boolean };
+  stdout: Writable & { isTTY?: boolean };
+  stderr: Writable & { isTTY?: boolean };
+}
+
+/** The reason of a signal from `Terminal.interruption`. */
+export class Interrupted extends Error {
+  constructor(readonly exitCode: number) {
+    super("interrupted");
+  }
+}
+
+/** Work that ends sooner never shows a bar. */
+const BAR_DELAY_MILLISECONDS = 300;
+
+export class Terminal {
+  #bar: SingleBar | undefined;
+
+  constructor(readonly host: Host) {}
+
+  write(text: string): void {
+    this.clearProgress();
+    this.host.stdout.write(text);
+  }
+
+  print(line: string): void {
+    this.write(`${line}\n`);
+  }
+
+  printJson(value: unknown): void {
+    const exact = (_: string, item: unknown) =>
+      typeof item !== "bigint"
+        ? item
+        : Number.isSafeInteger(Number(item))
+          ? Number(item)
+          : `${item}`;
+    this.print(JSON.stringify(value, exact));
+  }
+
+  /** Writes text that is not part of the result, dimmed where that shows. */
+  aside(text: string): void {
+    this.clearProgress();
+    const { stderr } = this.host;
+    stderr.write(stderr.isTTY && !process.env.NO_COLOR ? `\x1b[2m${text}\x1b[22m` : text);
+  }
+
+  readonly log = (line: string): void => {
+    this.clearProgress();
+    this.host.stderr.write(`${line}\n`);
+  };
+
+  /** A callback that draws a bar, on a terminal only. Any other output clears the bar. */
+  progress(label: string): (done: number, total: number) => void {
+    let showAt: number | undefined;
+    return (done, total) => {
+      showAt ??= performance.now() + BAR_DELAY_MILLISECONDS;
+      if (done >= total) return this.clearProgress();
+      if (!this.host.stderr.isTTY || performance.now() < showAt) return;
+      if (!this.#bar) {
+        this.#bar = new SingleBar({
+          stream: this.host.stderr,
+          format: `${label} [{bar}] {percentage}%`,
+          clearOnComplete: true,
+          linewrap: true,
+        });
+        this.#bar.start(total, done);
+      }
+      this.#bar.update(done);
+    };
+  }
+
+  clearProgress(): void {
+    this.#bar?.stop();
+    this.#bar = undefined;
+  }
+
+  /** Until it is disposed, the first Ctrl-C or SIGTERM aborts its signal. A second one kills. */
+  interruption(): Disposable & { signal: AbortSignal } {
+    const controller = new AbortController();
+    const onInterrupt = () => controller.abort(new Interrupted(130));
+    const onTerminate = () => controller.abort(new Interrupted(143));
+    this.host.once("SIGINT", onInterrupt);
+    this.host.once("SIGTERM", onTerminate);
+    return {
+      signal: controller.signal,
+      [Symbol.dispose]: () => {
+        this.host.off("SIGINT", onInterrupt);
+        this.host.off("SIGTERM", onTerminate);
+      },
+    };
+  }
+}
