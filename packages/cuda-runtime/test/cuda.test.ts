@@ -24,7 +24,7 @@ import { deviceSuite, download, expectSameBytes } from "./device-suite.ts";
 import { testKernels } from "./kernels.ts";
 
 const drivers = [
-  { name: "a GPU", library: process.env.MORAINE_CUDA_DRIVER, available: cudaAvailable() },
+  { name: "CUDA", library: process.env.MORAINE_CUDA_DRIVER, available: cudaAvailable() },
   {
     name: "the mock driver",
     library: fileURLToPath(new URL("../build/Release/mock_cuda.so", import.meta.url)),
@@ -45,7 +45,7 @@ function wordsOf(bytes: Uint8Array): Uint32Array {
 }
 
 for (const { name, library, available } of drivers) {
-  describe.skipIf(!available)(`CUDA on ${name}`, () => {
+  describe.skipIf(!available)(`on ${name}`, () => {
     // Keeps the primary context alive between tests: creating it takes a good part of a second.
     let keeper: CudaDevice;
     beforeAll(() => {
@@ -62,7 +62,7 @@ for (const { name, library, available } of drivers) {
   });
 }
 
-test("without a driver, CUDA is not available and opening says why", () => {
+test("without a driver, no GPU is available and opening says why", () => {
   vi.stubEnv("MORAINE_CUDA_DRIVER", "/nowhere/libcuda.so.1");
   onTestFinished(() => void vi.unstubAllEnvs());
   expect(cudaAvailable()).toBe(false);
