@@ -1,0 +1,98 @@
+// From OWNER/REPO[:QUANT] and a repository's listing to the shards of one model.
+
+import { posix } from "node:path";
+import { shardPaths } from "@moraine/gguf";
+import { formatSize, PullError } from "./errors.ts";
+import type { RemoteFile } from "./hub.ts";
+
+export interface ModelName {
+  readonly repository: string;
+  readonly quant: string | undefined;
+}
+
+interface Candidate {
+  /** The path without shard numbers and extension. */
+  readonly stem: string;
+  /** Its shards' paths, whether or not the repository has them all. */
+  readonly paths: readonly string[];
+}
+
+/** Projectors, draft blocks and importance matrices, which share a repository with the models. */
+const COMPANION = /(^|\/)mtp-|mmproj|imatrix[^-/]*$/i;
+
+export function parseModelName(name: string): ModelName {
+  const [, repository, quant] = /^(\w[\w.-]*\/\w[\w.-]*)(?::(.+))?$/.exec(name) ?? [];
+  if (repository) return { repository, quant };
+  throw new PullError("invalid-name", `"${name}" is not of the form OWNER/REPO[:QUANT].`);
+}
+
+export function chooseShards({ repository, quant }: ModelName, files: RemoteFile[]): RemoteFile[] {
+  const byPath = new Map(files.map((file) => [file.path, file]));
+  const all = candidatesIn(files);
+  if (all.length === 0) throw new PullError("not-found", `${repository} has no GGUF file.`);
+
+  const models = all.filter(({ stem }) => !COMPANION.test(stem));
+  const matches = quant === undefined ? models : matching(quant, models, all);
+  if (matches.length !== 1) {
+    const choices = [matches, models, all].find((list) => list.length > 0) ?? [];
+    const labels = labelsOf(choices);
+    const lines = choices.map(({ paths }, index) => {
+      const bytes = paths.reduce((sum, path) => sum + (byPath.get(path)?.bytes ?? 0), 0);
+      return `\n  ${repository}:${labels[index]} (${formatSize(bytes)})`;
+    });
+    const problem = `${matches.length ? "several models" : "no model"}${quant ? ` named ${quant}` : ""}`;
+    throw new PullError(
+      "invalid-name",
+      `${repository} has ${problem}. Choose one:${lines.join("")}`,
+    );
+  }
+  return matches[0].paths.map((path) => {
+    const file = byPath.get(path);
+    if (file) return file;
+    throw new PullError("not-found", `${repository} lacks the shard ${path}. It may be uploading.`);
+  });
+}
+
+function stemOf(path: string): string {
+  return path.replace(/(-\d{5}-of-\d{5})?\.gguf$/i, "");
+}
+
+function candidatesIn(files: readonly RemoteFile[]): Candidate[] {
+  const byStem = new Map<string, Candidate>();
+  for (const { path } of files.filter((file) => /\.gguf$/i.test(file.path))) {
+    const candidate = { stem: stemOf(path), paths: shardPaths(path) };
+    // Some repositories offer the same model both whole and split.
+    const rival = byStem.get(candidate.stem);
+    if (!rival || candidate.paths.length < rival.paths.length)
+      byStem.set(candidate.stem, candidate);
+  }
+  return [...byStem.values()];
+}
+
+/** The file names without the words that they all start with, or the paths if those collide. */
+function labelsOf(candidates: readonly Candidate[]): string[] {
+  const names = candidates.map(({ stem }) => posix.basename(stem).split(/(?<=[-.])/));
+  let common = 0;
+  const isCommon = (words: string[]) =>
+    words.length > common + 1 && words[common] === names[0][common];
+  while (names.length > 0 && names.every(isCommon)) common++;
+  const labels = names.map((words) => words.slice(common).join(""));
+  return new Set(labels).size === labels.length ? labels : candidates.map(({ stem }) => stem);
+}
+
+/** By path, file name or label, and failing those by whole words: Q4_K is not Q4_K_M. */
+function matching(quant: string, models: Candidate[], all: Candidate[]): Candidate[] {
+  const wanted = stemOf(quant).toLowerCase();
+  const labels = labelsOf(models);
+  const is = (text: string) => text.toLowerCase() === wanted;
+  const words = (text: string) => `-${text.toLowerCase().replace(/[./]/g, "-")}-`;
+  const mentions = ({ stem }: Candidate) => words(stem).includes(words(wanted));
+  const tiers = [
+    all.filter(({ stem }) => is(stem)),
+    all.filter(({ stem }) => is(posix.basename(stem))),
+    models.filter((_, index) => is(labels[index])),
+    models.filter(mentions),
+    models.length === 0 ? all.filter(mentions) : [],
+  ];
+  return tiers.find((tier) => tier.length > 0) ?? [];
+}

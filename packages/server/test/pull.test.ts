@@ -1,0 +1,216 @@
+import { createHash } from "node:crypto";
+import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
+import { chooseShards, parseModelName } from "../src/pull/choose.ts";
+import { pullModel } from "../src/pull/pull.ts";
+import { REPOSITORY, startHub } from "./pull-hub.ts";
+
+const SHARDS = ["Q2_0/Model-Q2_0-00001-of-00002.gguf", "Q2_0/Model-Q2_0-00002-of-00002.gguf"];
+const NAME = `${REPOSITORY}:Q2_0`;
+
+const content = (seed, outputLength = 300_000) =>
+  createHash("shake128", { outputLength }).update(seed).digest();
+
+let hub;
+let folder;
+
+beforeEach(async () => {
+  folder = await mkdtemp(join(tmpdir(), "moraine-pull-"));
+  hub = await startHub({
+    "README.md": content("readme", 10),
+    "Model-Q8_0.gguf": content("whole"),
+    [SHARDS[0]]: content("first"),
+    [SHARDS[1]]: content("second"),
+  });
+  vi.stubEnv("HF_ENDPOINT", hub.endpoint);
+  vi.stubEnv("HF_TOKEN", "");
+});
+
+afterEach(async () => {
+  vi.unstubAllEnvs();
+  hub.close();
+  await rm(folder, { recursive: true });
+});
+
+const pull = (options = {}, name = NAME) =>
+  pullModel(name, { folder, endpoint: hub.endpoint, retryDelays: [0, 0], ...options });
+
+const local = (path) => join(folder, REPOSITORY, path);
+
+async function filesEndingIn(suffix) {
+  return (await readdir(folder, { recursive: true })).filter((name) => name.endsWith(suffix));
+}
+
+async function expectWholeModel() {
+  for (const shard of SHARDS) {
+    expect((await readFile(local(shard))).equals(hub.files[shard]), shard).toBe(true);
+  }
+  expect(await filesEndingIn(".partial")).toEqual([]);
+}
+
+/** Stops a pull while the second shard is part-way, and gives the bytes that it got of it. */
+async function interrupt() {
+  const { send } = hub;
+  hub.send = (response, body, path) =>
+    path === SHARDS[1] ? response.write(body.subarray(0, 100_000)) : response.end(body);
+  const stop = new AbortController();
+  let got = 0;
+  function onProgress({ file, done }) {
+    if (file !== SHARDS[1]) return;
+    got = done;
+    stop.abort();
+  }
+  await expect(pull({ onProgress, signal: stop.signal })).rejects.toThrow("aborted");
+  Object.assign(hub, { send, downloads: [] });
+  return got;
+}
+
+describe("a download", () => {
+  test("brings every shard of the chosen model, and reports its progress", async () => {
+    const finished = [];
+    const onProgress = ({ file, done, total }) => done === total && finished.push(file);
+    expect(await pull({ onProgress })).toBe(local(SHARDS[0]));
+    await expectWholeModel();
+    expect(finished).toEqual(SHARDS);
+  });
+
+  test("follows HF_ENDPOINT, and shows HF_TOKEN to the hub alone", async () => {
+    hub.token = "hf_example";
+    await expect(pullModel(NAME, { folder })).rejects.toThrow(/is gated.*set HF_TOKEN/);
+    vi.stubEnv("HF_TOKEN", hub.token);
+    await pullModel(NAME, { folder });
+    expect(hub.downloads.map((request) => request.authorization)).toEqual([undefined, undefined]);
+  });
+
+  test("fetches nothing that is there, but replaces what is damaged", async () => {
+    await pull();
+    await writeFile(local(SHARDS[1]), content("rot"));
+    hub.downloads = [];
+    await pull();
+    expect(hub.downloads.map((request) => request.path)).toEqual([SHARDS[1]]);
+    await expectWholeModel();
+  });
+
+  test("checks a small file against its Git name", async () => {
+    hub.describe = ({ lfs: _, ...entry }) => {
+      const hash = createHash("sha1").update(`blob ${entry.size}\0`).update(hub.files[entry.path]);
+      return { ...entry, oid: hash.digest("hex") };
+    };
+    await pull();
+    await expectWholeModel();
+  });
+
+  test("outlasts connections that keep breaking", async () => {
+    hub.send = (response, body) =>
+      response.write(body.subarray(0, 40_000), () => response.destroy());
+    await pull({ retryDelays: Array(20).fill(0) });
+    await expectWholeModel();
+  });
+});
+
+describe("an interrupted download", () => {
+  test("is no model, and resumes where it stopped", async () => {
+    const got = await interrupt();
+    expect(await filesEndingIn(".gguf")).toEqual([]);
+    await pull();
+    expect(hub.downloads).toMatchObject([{ path: SHARDS[1], range: `bytes=${got}-` }]);
+    await expectWholeModel();
+  });
+
+  test("finishes on a server that ignores ranges", async () => {
+    await interrupt();
+    hub.honoursRanges = false;
+    await pull();
+    await expectWholeModel();
+  });
+
+  test("starts again if the file has changed since", async () => {
+    await interrupt();
+    hub.files[SHARDS[1]] = content("second release");
+    await pull();
+    await expectWholeModel();
+  });
+});
+
+describe("a refusal", () => {
+  test.for([
+    ["a changed byte", (body) => Buffer.concat([Buffer.from([~body[0]]), body.subarray(1)])],
+    ["extra bytes", (body) => Buffer.concat([body, body])],
+  ])("of a shard with %s leaves no model, and the next pull works", async ([, damage]) => {
+    const { send } = hub;
+    hub.send = (response, body, path) => response.end(path === SHARDS[1] ? damage(body) : body);
+    await expect(pull()).rejects.toThrow(`${SHARDS[1]} is corrupt`);
+    expect(await filesEndingIn(".gguf")).toEqual([]);
+    hub.send = send;
+    await pull();
+    await expectWholeModel();
+  });
+
+  test("for want of space comes before any download", async () => {
+    hub.describe = (entry) => ({ ...entry, lfs: { ...entry.lfs, size: 4e15 } });
+    await expect(pull()).rejects.toThrow(/needs 8000000.0 GB more.* free/);
+    expect(hub.downloads).toEqual([]);
+  });
+
+  test("follows the last try of a failing server", async () => {
+    hub.send = (response) => response.writeHead(503).end();
+    await expect(pull()).rejects.toThrow(/HTTP 503.*Pull again to resume/);
+    expect(hub.downloads).toHaveLength(3);
+  });
+
+  test("names a missing repository, a strange answer and a folder that cannot be made", async () => {
+    await expect(pull({}, "acme/Other")).rejects.toThrow("acme/Other was not found");
+    await writeFile(join(folder, "acme"), "");
+    await expect(pull()).rejects.toMatchObject({ code: "disk" });
+    hub.describe = () => "a file";
+    await expect(pull()).rejects.toMatchObject({ code: "bad-response" });
+  });
+
+  test("keeps a listed path from leading out of the folder", async () => {
+    hub.files = { "../Model-Q2_0.gguf": content("stray") };
+    await expect(pull()).rejects.toThrow("has no GGUF file");
+  });
+});
+
+describe("the model's name", () => {
+  const listing = [
+    "Model-3.1-IQ4_XS.gguf",
+    "UD-IQ4_XS/Model-3.1-UD-IQ4_XS-00001-of-00002.gguf",
+    "UD-IQ4_XS/Model-3.1-UD-IQ4_XS-00002-of-00002.gguf",
+    "Model-3.1-UD-Q4_K_XL.gguf",
+    "Model-3.1-Q8_0.gguf",
+    "Model-3.1-Q6_K-00001-of-00002.gguf",
+    "mtp-Model-3.1-Q8_0.gguf",
+    "mmproj-F16.gguf",
+  ];
+  function choose(name, paths = listing) {
+    const files = paths.map((path) => ({ path, bytes: 2e9 }));
+    return chooseShards(parseModelName(name), files).map((file) => listing.indexOf(file.path));
+  }
+
+  test.for([
+    ["iq4_xs", [0]],
+    ["UD-IQ4_XS", [1, 2]],
+    ["Q4_K_XL", [3]],
+    ["Q8_0", [4]],
+    ["mtp-Model-3.1-Q8_0.gguf", [6]],
+  ])(":%s picks %j", ([quant, expected]) => {
+    expect(choose(`a/b:${quant}`)).toEqual(expected);
+  });
+
+  test("needs no quantisation if there is only one model", () => {
+    expect(choose("a/b", [listing[4], listing[6], listing[7]])).toEqual([4]);
+  });
+
+  test.for([
+    ["a/b", /several models[^]*a\/b:UD-IQ4_XS \(4.0 GB\)/],
+    ["a/b:Q4_K", /no model named Q4_K[^]*a\/b:Q8_0/],
+    ["a/b:Q6_K", /lacks the shard Model-3.1-Q6_K-00002-of-00002.gguf/],
+    ["b", /OWNER\/REPO/],
+    ["../b", /OWNER\/REPO/],
+  ])("%s is refused", ([name, message]) => {
+    expect(() => choose(name)).toThrow(message);
+  });
+});
