@@ -55,8 +55,9 @@ export class Cache implements ExpertCache {
 
   score(block: number): number {
     this.checkBlock(block);
-    const { values, weight } = this.parts.policy.scores;
-    return values[block] / weight;
+    const { scores } = this.parts.policy;
+    scores.catchUp();
+    return scores.values[block] / scores.weight;
   }
 
   begin(): CacheWindow {
@@ -66,10 +67,10 @@ export class Cache implements ExpertCache {
     if (hasSpares) {
       policy.commit();
       policy.offerSpares();
-      for (const { pool, spares } of policy.pools) {
+      for (const { pool, spares, offered } of policy.pools) {
         const addresses = this.spares[pool.index];
-        for (let i = 0; i < spares.length; i++) addresses[i] = storage.slotAddresses[spares[i]];
-        addresses.length = spares.length;
+        for (let i = 0; i < offered; i++) addresses[i] = storage.slotAddresses[spares[i]];
+        addresses.length = offered;
       }
     }
     gate.enter();

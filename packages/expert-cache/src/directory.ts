@@ -20,7 +20,10 @@ export interface Pool {
 }
 
 /** Hears of each change that readers must see. */
-export type PlaceListener = (block: number, slot: number, buffer: number) => void;
+export interface PlaceListener {
+  slotChanged(block: number, slot: number, buffer: number): void;
+  bufferChanged(block: number, slot: number, buffer: number): void;
+}
 
 export class Directory {
   readonly pools: readonly Pool[];
@@ -36,7 +39,7 @@ export class Directory {
 
   constructor(
     readonly layout: Layout,
-    private readonly onChange: PlaceListener = () => {},
+    private readonly listener?: PlaceListener,
   ) {
     let buffers = 0;
     this.pools = layout.pools.map((pool, index) => {
@@ -118,12 +121,16 @@ export class Directory {
 
   /** Gives the block a held slot, or none. Returns its old slot, now held by the caller. */
   setSlot(block: number, slot: number): number {
-    return this.assign(this.slotOf, this.blockInSlot, block, slot);
+    const old = assign(this.slotOf, this.blockInSlot, block, slot);
+    this.listener?.slotChanged(block, slot, this.bufferOf[block]);
+    return old;
   }
 
   /** Gives the block a held buffer, or none. Returns its old buffer, now held by the caller. */
   setBuffer(block: number, buffer: number): number {
-    return this.assign(this.bufferOf, this.blockInBuffer, block, buffer);
+    const old = assign(this.bufferOf, this.blockInBuffer, block, buffer);
+    this.listener?.bufferChanged(block, this.slotOf[block], buffer);
+    return old;
   }
 
   /** Makes a held slot that has the block's bytes its place, unless another copy came first. */
@@ -142,15 +149,14 @@ export class Directory {
     if (this.mirrored || this.busy[block] || this.bufferOf[block] === NONE) return;
     this.releaseBuffer(this.poolOf(block), this.setBuffer(block, NONE));
   }
+}
 
-  private assign(placeOf: Int32Array, blockIn: Int32Array, block: number, place: number): number {
-    const old = placeOf[block];
-    if (old !== NONE) blockIn[old] = HELD;
-    if (place !== NONE) blockIn[place] = block;
-    placeOf[block] = place;
-    this.onChange(block, this.slotOf[block], this.bufferOf[block]);
-    return old;
-  }
+function assign(placeOf: Int32Array, blockIn: Int32Array, block: number, place: number): number {
+  const old = placeOf[block];
+  if (old !== NONE) blockIn[old] = HELD;
+  if (place !== NONE) blockIn[place] = block;
+  placeOf[block] = place;
+  return old;
 }
 
 function indicesOf(values: Int32Array, wanted: number): Int32Array {

@@ -23,7 +23,7 @@ export function checkInvariants(parts: Parts, lentSlots: number | undefined): vo
   if (lentSlots === undefined) return;
 
   const { fill, shift, writeBack, load } = transfers.pending;
-  const spares = sum(policy.pools.map((state) => state.spares.length));
+  const spares = sum(policy.pools.map((state) => state.offered));
   verify(heldSlots === lentSlots + spares + fill + shift, () => "a slot has leaked");
   verify(heldBuffers === writeBack + load, () => "a buffer has leaked");
 }

@@ -22,7 +22,7 @@ export async function openExpertCache(options: CacheOptions): Promise<ExpertCach
   const resources = new Resources();
   try {
     const storage = await Storage.open(device, layout, resources);
-    const directory = new Directory(layout, storage.publish.bind(storage));
+    const directory = new Directory(layout, storage);
     const link = new DeviceLink({ device, source, rotate, duplex, log }, storage, resources);
     const transfers = new Transfers(directory, link);
     const policy = new Policy(directory, transfers);

@@ -16,38 +16,49 @@ const SPARE_HEADROOM = 1.125;
 const SPARE_DECAY = 0.97;
 /** By how many fresh reads a miss must outscore the next victim to be worth a copy. */
 const ADMISSION_MARGIN = 1;
+const NO_READS = new Int32Array(0);
 
 /** What the policy tracks for one pool. */
 class PoolState {
-  /** Held slots that the reader may fill, then those that it has filled, in the same order. */
-  readonly spares: number[] = [];
-  readonly fetched: number[] = [];
-  /** The latest report's misses, until `maintain` has judged them. */
-  readonly missed: number[] = [];
+  /** The first `offered` are slots held for the reader, which put its `fetches` in the first. */
+  readonly spares: Int32Array;
+  offered = 0;
+  readonly fetched: Int32Array;
+  fetches = 0;
   lastFetches = 0;
   /** Empty slots to keep back from the reader, for background admissions. */
   heldBack = 0;
+  /** Each empty slot puts one more block in RAM. */
+  private readonly maxEmpty: number;
   private readonly maxSpares: number;
   private demand: number;
 
   constructor(readonly pool: Pool) {
     const { slots, blocks, share, buffers, complete } = pool.layout;
     const absent = blocks - slots;
-    const room = complete ? buffers - absent : Infinity;
-    this.maxSpares = Math.min((slots + 2) >> 2, absent, room, Math.ceil(MAX_SPARES * share));
+    this.maxEmpty = complete ? buffers - absent : slots;
+    this.maxSpares = Math.min(
+      (slots + 2) >> 2,
+      absent,
+      this.maxEmpty,
+      Math.ceil(MAX_SPARES * share),
+    );
     this.demand = Math.min(this.maxSpares, Math.ceil(slots / 32));
+    this.spares = new Int32Array(this.maxSpares);
+    this.fetched = new Int32Array(this.maxSpares);
   }
 
   get wantedSpares(): number {
     return Math.ceil(this.demand);
   }
 
-  /** A reader that ran out of spares might have fetched every miss. */
-  learnDemand(fetches: number, offered: number): void {
-    const seen = fetches > 0 && fetches === offered ? this.missed.length : fetches;
+  get wantedEmpty(): number {
+    return Math.min(this.wantedSpares + this.heldBack, this.maxEmpty);
+  }
+
+  learnDemand(seen: number): void {
     const peak = Math.max(seen * SPARE_HEADROOM, this.demand * SPARE_DECAY, 1);
     this.demand = Math.min(peak, this.maxSpares);
-    this.lastFetches = fetches;
   }
 }
 
@@ -57,6 +68,8 @@ export class Policy {
   readonly pools: readonly PoolState[];
   /** Blocks that will give up their buffers to better ones, under a budget. */
   private readonly demoted: number[] = [];
+  /** The latest report's reads, until `maintain` has judged its misses. */
+  private unjudged: Int32Array = NO_READS;
 
   constructor(
     private readonly directory: Directory,
@@ -81,10 +94,11 @@ export class Policy {
   /** Commits the reader's fetches and the landed copies. No window may be open. */
   commit(): void {
     const { directory } = this;
-    for (const { spares, fetched } of this.pools) {
-      for (let i = 0; i < fetched.length; i++) this.transfers.admit(fetched[i], spares[i]);
-      for (let i = spares.length - 1; i >= fetched.length; i--) directory.releaseSlot(spares[i]);
-      spares.length = fetched.length = 0;
+    for (const state of this.pools) {
+      const { spares, offered, fetched, fetches } = state;
+      for (let i = 0; i < fetches; i++) this.transfers.admit(fetched[i], spares[i]);
+      for (let i = offered - 1; i >= fetches; i--) directory.releaseSlot(spares[i]);
+      state.offered = state.fetches = 0;
     }
     this.transfers.commit();
     for (let block; (block = this.demoted.pop()) !== undefined;) {
@@ -94,61 +108,73 @@ export class Policy {
 
   /** Evicts for the next window's spares, and holds them. Call right after `commit`. */
   offerSpares(): void {
-    for (const { pool, spares, wantedSpares, heldBack } of this.pools) {
-      this.victims.sweep(pool, wantedSpares + heldBack);
+    for (const state of this.pools) {
+      const { pool, spares, wantedSpares, heldBack } = state;
+      this.victims.sweep(pool, state.wantedEmpty);
       const count = Math.min(wantedSpares, pool.emptySlots.length - heldBack);
-      while (spares.length < count) spares.push(this.directory.holdSlot(pool));
+      while (state.offered < count) spares[state.offered++] = this.directory.holdSlot(pool);
     }
   }
 
-  /** Counts and learns a window's reads, before anything has changed place. */
+  /**
+   * Takes a window's report, before anything has changed place. The reader waits for this, so the
+   * scores learn of it only when they are next needed.
+   */
   report({ used, tokens, fetched }: WindowReport, hadSpares: boolean): void {
-    const { slotOf, bufferOf, layout } = this.directory;
+    const { slotOf, bufferOf } = this.directory;
     const { counters } = this.transfers;
-    for (const state of this.pools) state.missed.length = 0;
+    const reads = this.scores.note(used, tokens);
     let misses = 0;
-    for (let i = 0; i < used.length; i++) {
-      const block = used[i];
-      if (slotOf[block] !== NONE) continue;
+    let sourceReads = 0;
+    for (let i = 0; i < reads.length; i++) {
+      const block = reads[i];
+      if (slotOf[block] !== NONE) {
+        this.victims.rescue(block);
+        continue;
+      }
       misses++;
-      if (bufferOf[block] === NONE) counters.sourceReads++;
-      this.pools[layout.poolOfBlock[block]].missed.push(block);
+      if (bufferOf[block] === NONE) sourceReads++;
     }
+    counters.hits += reads.length - misses;
     counters.misses += misses;
-    counters.hits += used.length - misses;
-    this.observe(used, tokens);
+    counters.sourceReads += sourceReads;
+    this.unjudged = reads;
     if (!hadSpares) return;
+
     for (const state of this.pools) {
       const blocks = fetched[state.pool.index] ?? [];
-      for (let i = 0; i < blocks.length; i++) state.fetched.push(blocks[i]);
-      state.learnDemand(blocks.length, state.spares.length);
+      for (let i = 0; i < blocks.length; i++) state.fetched[i] = blocks[i];
+      state.fetches = state.lastFetches = blocks.length;
+      // A reader that ran out of spares might have fetched every miss.
+      const ranOut = blocks.length > 0 && blocks.length === state.offered;
+      state.learnDemand(ranOut ? this.missesOf(state.pool).length : blocks.length);
     }
   }
 
   observe(used: ArrayLike<number>, tokens: number): void {
-    this.scores.learn(used, tokens);
-    this.victims.rescue(used);
+    this.unjudged = NO_READS;
+    for (const block of this.scores.note(used, tokens)) this.victims.rescue(block);
   }
 
   /** Starts the background copies. It changes no block's place, so a window may be open. */
   maintain(): void {
+    this.scores.catchUp();
     // Fills share the link with the reader: let a slow link finish the last ones first.
     const linkIsFree = this.transfers.pending.fill <= REFILLS_PER_WINDOW / 2;
     for (const state of this.pools) {
-      const { pool, wantedSpares, heldBack } = state;
+      const { pool, wantedEmpty } = state;
       // Two windows' worth, because a write-back may not land before the next one opens.
-      const depth = Math.max(1, 2 * (wantedSpares + heldBack)) - pool.emptySlots.length;
+      const depth = Math.max(1, 2 * wantedEmpty) - pool.emptySlots.length;
       if (pool.layout.slots < pool.layout.blocks) this.victims.choose(pool, depth);
-      const missed = [...new Set(state.missed)];
+      const missed = this.missesOf(pool);
       if (linkIsFree) this.fill(state, missed);
       if (!this.directory.mirrored) this.loadMisses(state, missed);
-      state.missed.length = 0;
     }
+    this.unjudged = NO_READS;
   }
 
   /** Starts filling the slots that no window will want, `limit` in all. Returns how many. */
   refill(limit: number): number {
-    for (const state of this.pools) state.heldBack = 0;
     return this.pools.reduce((started, state) => started + this.refillPool(state, limit), 0);
   }
 
@@ -157,6 +183,16 @@ export class Policy {
     for (const pool of this.directory.pools) {
       if (pool.layout.complete) this.load(pool, pool.blocks, pool.freeBuffers.length);
     }
+  }
+
+  /** The distinct blocks of the latest report that have no slot now. */
+  private missesOf(pool: Pool): number[] {
+    const { slotOf, layout } = this.directory;
+    const missed = new Set<number>();
+    for (const block of this.unjudged) {
+      if (slotOf[block] === NONE && layout.poolOfBlock[block] === pool.index) missed.add(block);
+    }
+    return [...missed];
   }
 
   private fill(state: PoolState, missed: readonly number[]): void {
@@ -171,7 +207,7 @@ export class Policy {
     const { values, weight } = this.scores;
     const [nextVictim] = this.victims.queues[state.pool.index];
     const bar = (nextVictim === undefined ? 0 : values[nextVictim]) + ADMISSION_MARGIN * weight;
-    const quota = Math.max(missed.length / 32, missed.length / 2 - 2 * state.lastFetches);
+    const quota = Math.max(missed.length / 16, missed.length / 2 - state.lastFetches);
     return this.scores.best(
       Math.ceil(Math.min(quota, state.pool.layout.slots / 4)),
       missed,
@@ -179,8 +215,8 @@ export class Policy {
     );
   }
 
-  private refillPool({ pool, spares, wantedSpares, heldBack }: PoolState, limit: number): number {
-    const surplus = pool.emptySlots.length - Math.max(0, wantedSpares - spares.length) - heldBack;
+  private refillPool({ pool, offered, wantedEmpty }: PoolState, limit: number): number {
+    const surplus = pool.emptySlots.length - Math.max(0, wantedEmpty - offered);
     const count = Math.min(surplus, Math.ceil(limit * pool.layout.share));
     const blocks = this.scores.best(count, pool.blocks, (block) => this.directory.isAbsent(block));
     this.transfers.start("fill", blocks);

@@ -13,15 +13,29 @@ export class Scores {
   readonly values: Float64Array;
   /** What a read adds now. */
   weight = 1;
+  private notebook = new Int32Array(0);
+  private noted?: { used: Int32Array; tokens: number };
 
   constructor(private readonly pools: readonly Pool[]) {
     this.values = new Float64Array(pools.reduce((n, pool) => n + pool.blocks.length, 0));
     this.rescale();
   }
 
-  /** Spreads the reads over `tokens` steps of the clock, oldest first. */
-  learn(used: ArrayLike<number>, tokens: number): void {
+  /** Keeps reads for `catchUp`. The copy that it returns lasts until the next call. */
+  note(used: ArrayLike<number>, tokens: number): Int32Array {
+    this.catchUp();
+    if (used.length > this.notebook.length) this.notebook = new Int32Array(2 * used.length);
+    this.notebook.set(used);
+    this.noted = { used: this.notebook.subarray(0, used.length), tokens };
+    return this.noted.used;
+  }
+
+  /** Spreads the noted reads over their tokens, oldest first. Call before reading `values`. */
+  catchUp(): void {
+    if (!this.noted) return;
     const { values } = this;
+    const { used, tokens } = this.noted;
+    this.noted = undefined;
     const steps = Math.max(tokens, 1);
     for (let step = 1, read = 0; step <= steps; step++) {
       if (tokens > 0) this.weight *= GROWTH;
@@ -48,11 +62,13 @@ export class Scores {
 
   /** The `count` lowest-scored of the eligible candidates, lowest first. */
   worst(count: number, candidates: ArrayLike<number>, eligible: Filter): number[] {
+    this.catchUp();
     return lowest(this.values, 1, count, candidates, eligible);
   }
 
   /** The `count` highest-scored of the eligible candidates, highest first. */
   best(count: number, candidates: ArrayLike<number>, eligible: Filter): number[] {
+    this.catchUp();
     return lowest(this.values, -1, count, candidates, eligible);
   }
 }

@@ -2,7 +2,7 @@
 
 import type { Device, HostBuffer, HostMemory, Memory, Resource } from "@moraine/cuda-runtime";
 import type { BlockSource } from "./contract.ts";
-import { NONE } from "./directory.ts";
+import { NONE, type PlaceListener } from "./directory.ts";
 import { STAGING_LANES, sum, type Layout } from "./layout.ts";
 
 /** RAM is pinned in parts, so that a refusal costs only some of it, and loading overlaps it. */
@@ -23,7 +23,7 @@ export class Resources {
   }
 }
 
-export class Storage {
+export class Storage implements PlaceListener {
   /** Grows as `allocateBuffers` proceeds. A buffer's two addresses never part. */
   readonly buffers: HostMemory[] = [];
   readonly slotAddresses: Float64Array;
@@ -87,12 +87,15 @@ export class Storage {
     return this.arena.slice(slotOffsets[slot], pools[poolOfSlot[slot]].size);
   }
 
-  /** Writes a block's place into both tables. */
-  publish(block: number, slot: number, buffer: number): void {
-    const inRam = buffer !== NONE;
-    const ramEntry = inRam ? this.entries[2 * buffer] : 0;
-    this.write(2 * block, slot === NONE ? ramEntry : this.slotAddresses[slot]);
-    this.write(this.layout.tableBytes / 4 + 2 * block, inRam ? this.entries[2 * buffer + 1] : 0);
+  slotChanged(block: number, slot: number, buffer: number): void {
+    if (slot !== NONE) this.write(2 * block, this.slotAddresses[slot]);
+    else this.write(2 * block, buffer === NONE ? 0 : this.entries[2 * buffer]);
+  }
+
+  bufferChanged(block: number, slot: number, buffer: number): void {
+    if (slot === NONE) this.slotChanged(block, slot, buffer);
+    const hostWord = this.layout.tableBytes / 4 + 2 * block;
+    this.write(hostWord, buffer === NONE ? 0 : this.entries[2 * buffer + 1]);
   }
 
   private write(word: number, address: number): void {

@@ -23,9 +23,8 @@ export class Victims {
     this.state = new Uint8Array(directory.slotOf.length);
   }
 
-  rescue(used: ArrayLike<number>): void {
-    const { state } = this;
-    for (let i = 0; i < used.length; i++) if (state[used[i]] === LEAVING) state[used[i]] = RESCUED;
+  rescue(block: number): void {
+    if (this.state[block] === LEAVING) this.state[block] = RESCUED;
   }
 
   /** Tops the queue up to `depth` with the pool's worst blocks, and starts their write-backs. */
@@ -56,10 +55,12 @@ export class Victims {
   sweep(pool: Pool, emptySlots: number): void {
     const { directory, state } = this;
     const queue = this.queues[pool.index];
+    const needsBuffer = pool.layout.complete && !directory.mirrored;
     let kept = 0;
     for (let i = 0; i < queue.length; i++) {
       const block = queue[i];
-      const stays = state[block] === RESCUED || !this.canLeave(pool, block);
+      const writeBackFailed = needsBuffer && directory.bufferOf[block] === NONE;
+      const stays = state[block] === RESCUED || writeBackFailed;
       if (directory.busy[block] || (!stays && pool.emptySlots.length >= emptySlots)) {
         queue[kept++] = block;
         continue;
@@ -80,13 +81,8 @@ export class Victims {
   /** Lets every victim stay. No window may be open, and no copy in flight. */
   dismiss(): void {
     for (const pool of this.directory.pools) {
-      this.rescue(this.queues[pool.index]);
+      for (const block of this.queues[pool.index]) this.rescue(block);
       this.sweep(pool, 0);
     }
-  }
-
-  /** False after a failed write-back. */
-  private canLeave(pool: Pool, block: number): boolean {
-    return this.directory.bufferOf[block] !== NONE || !pool.layout.complete;
   }
 }

@@ -5,7 +5,6 @@ import {
   openCudaDevice,
   openHostDevice,
   type Device,
-  type HostDeviceOptions,
   type HostMemory,
   type Memory,
   type Stream,
@@ -32,12 +31,19 @@ export const range = (length: number) => Array.from({ length }, (_, i) => i);
 export const layered = (blocks: number, sizes: number[]) =>
   range(blocks).map((block) => sizes[(block >> 3) % sizes.length]);
 
+interface BenchOptions {
+  kind?: string;
+  seed?: number;
+  pinLimitBytes?: number;
+}
+
 /** A device, a source on it, and switches that make the cache's copies fail. */
 export class Bench {
   /** The chance that a copy fails. The reader's never do. */
   failureRate = 0;
   failures = 0;
   device!: Device;
+  blocks!: number[];
   source!: CacheOptions["source"];
   readonly random: Random;
   private readonly expected: Buffer[] = [];
@@ -48,14 +54,7 @@ export class Bench {
     this.random = new Random(seed);
   }
 
-  static async open(
-    sizes: number[],
-    {
-      kind = "host",
-      seed = 1,
-      ...options
-    }: { kind?: string; seed?: number } & HostDeviceOptions = {},
-  ) {
+  static async open(sizes: number[], { kind = "host", seed = 1, ...options }: BenchOptions = {}) {
     const bench = new Bench(seed);
     const failCopy = () => (bench.fails() ? "later" : undefined);
     const device =
@@ -78,10 +77,6 @@ export class Bench {
       if (place.tier === "device") this.slots.set(place.memory.address, place.memory);
     }
     return cache;
-  }
-
-  get blocks() {
-    return range(this.source.sizes.length);
   }
 
   inTier(cache: ExpertCache, tier: string) {
@@ -212,6 +207,7 @@ export class Bench {
       ].filter(({ source }) => source.bytes > 0);
     };
     this.source = { sizes, pieces };
+    this.blocks = range(sizes.length);
   }
 
   private async makeReader() {

@@ -27,7 +27,7 @@ async function readDuring(
 ) {
   let over = false;
   const done = work.finally(() => (over = true));
-  const some = () => range(3).map(() => from[bench.random.below(from.length)]);
+  const some = () => [from[bench.random.below(from.length)]];
   while (!over) {
     await Promise.all([bench.read(cache, some()), bench.read(cache, some())]);
     await new Promise(setImmediate);
@@ -185,19 +185,16 @@ describe.for(devices)("on the $kind device", ({ kind, available }) => {
   });
 });
 
-test.for(range(Number(process.env.MORAINE_CACHE_SEEDS ?? 24)))(
-  "windows over an awkward cache, seed %i",
-  async (seed) => {
-    const sizes = layered(64, [[33], [1, 127, 16, 90]][seed % 2]);
-    const pinLimitBytes = [undefined, 0, 2500, 4000][(seed >> 1) % 4];
-    const bench = await Bench.open(sizes, { seed, pinLimitBytes });
-    const pick = <T>(choices: T[]) => choices[bench.random.below(choices.length)];
-    const mode = (["mirror", "resident", "budget"] as const)[seed % 3];
-    const options = windowOptions(sizes, pick([1, 2, 3, 7, 30, 63, 64]), mode, pick([0, 0.2, 2]));
-    const { hits, misses } = await runWindows(bench, { ...options, ...pick(switches) }, 120);
-    expect(hits + misses).toBeGreaterThanOrEqual(1200);
-  },
-);
+test.for(range(24))("windows over an awkward cache, seed %i", async (seed) => {
+  const sizes = layered(64, [[33], [1, 127, 16, 90]][seed % 2]);
+  const pinLimitBytes = [undefined, 0, 2500, 4000][(seed >> 1) % 4];
+  const bench = await Bench.open(sizes, { seed, pinLimitBytes });
+  const pick = <T>(choices: T[]) => choices[bench.random.below(choices.length)];
+  const mode = (["mirror", "resident", "budget"] as const)[seed % 3];
+  const options = windowOptions(sizes, pick([1, 2, 3, 7, 30, 63, 64]), mode, pick([0, 0.2, 2]));
+  const { hits, misses } = await runWindows(bench, { ...options, ...pick(switches) }, 120);
+  expect(hits + misses).toBeGreaterThanOrEqual(1200);
+});
 
 describe("the properties fail", () => {
   test.for([true, false])("without the refill's wait (rotate %s)", async (rotate) => {

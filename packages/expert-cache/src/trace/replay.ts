@@ -55,7 +55,7 @@ export function replayTrace(
     for (const block of new Set(used)) {
       if (directory.slotOf[block] !== NONE || (owed += fetchShare) < 1) continue;
       owed--;
-      if (fetched.length < policy.pools[0].spares.length) fetched.push(block);
+      if (fetched.length < policy.pools[0].offered) fetched.push(block);
     }
     policy.report({ used, tokens: window.length, fetched: [fetched] }, true);
   }

@@ -1,0 +1,104 @@
+// The trace format, the replay and its command.
+
+import { spawnSync } from "node:child_process";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { expect, onTestFinished, test } from "vitest";
+import { decodeTrace, encodeTraceRecord, replayTrace } from "../src/index.ts";
+import { Random, routing } from "./routing.ts";
+
+/** One layer, one expert a token. */
+const single = (ids: number[]) =>
+  ids.flatMap((id) => [...decodeTrace(encodeTraceRecord(0, [id], [1]))]);
+
+function runScript(path: string, ...args: string[]) {
+  const script = fileURLToPath(new URL(path, import.meta.url));
+  const flags = ["--conditions=@moraine/source", "--import=tsx"];
+  return spawnSync(process.execPath, [...flags, script, ...args], { encoding: "utf8" });
+}
+
+test("a record has the published layout, and reads back", () => {
+  const record = Buffer.from(encodeTraceRecord(3, [258, 7], [0.5, -2]));
+  expect(record.toString("hex")).toBe("030000000200000002010000070000000000003f000000c0");
+  const unaligned = Buffer.concat([Buffer.of(0), record, record]).subarray(1);
+  const expected = { layer: 3, ids: Int32Array.of(258, 7), weights: Float32Array.of(0.5, -2) };
+  expect([...decodeTrace(unaligned)]).toEqual([expected, expected]);
+});
+
+test("bad traces are refused with the cause", () => {
+  const record = encodeTraceRecord(0, [1, 2], [1, 1]);
+  const replay = (bytes: Uint8Array) => () => replayTrace(decodeTrace(bytes), { slots: 1 });
+  expect(replay(Buffer.concat([record, record.subarray(0, 5)]))).toThrow("byte 24 is cut short");
+  expect(replay(record.subarray(0, 20))).toThrow("cut short of its 2 experts");
+  expect(replay(Buffer.from(record).fill(255, 8, 12))).toThrow("negative id");
+  expect(replay(new Uint8Array(0))).toThrow("names no expert");
+  expect(replay(encodeTraceRecord(1e6, [1e6], [1]))).toThrow("1000001 layers");
+  expect(() => encodeTraceRecord(0, [1], [])).toThrow("1 ids but 0 weights");
+});
+
+test("LRU and the optimum agree with slow, obvious versions", () => {
+  for (let seed = 0; seed < 20; seed++) {
+    const random = new Random(seed);
+    const reads = [4, ...Array.from({ length: 11 }, () => random.below(5))];
+    const first = [1, 3]; // the two of five blocks that the cache starts with
+    const mostHits = (at: number, cached: number[]): number => {
+      if (at === reads.length) return 0;
+      if (cached.includes(reads[at])) return 1 + mostHits(at + 1, cached);
+      const choices = [cached, cached.with(0, reads[at]), cached.with(1, reads[at])];
+      return Math.max(...choices.map((choice) => mostHits(at + 1, choice)));
+    };
+    let recent = first;
+    const lruHits = reads.filter((block) => {
+      const hit = recent.includes(block);
+      recent = [...recent.filter((other) => other !== block), block].slice(-2);
+      return hit;
+    });
+    const { lru, optimum } = replayTrace(single(reads), { slots: 2 });
+    expect([lru.hits, optimum.hits]).toEqual([lruHits.length, mostHits(0, first)]);
+  }
+});
+
+test("our policy matches LRU when every miss is fetched, and otherwise copies far less", () => {
+  const trace = [...routing({ tokens: 400 })];
+  const [all, half, none] = [1, 0.5, 0].map((fetchShare) =>
+    replayTrace(trace, { slots: 512, fetchShare }),
+  );
+  const { lru, optimum } = all;
+  expect(all.moraine.hits).toBeGreaterThan(0.98 * lru.hits);
+  expect(all.moraine.hits).toBeLessThan(optimum.hits);
+  for (const { moraine } of [half, none]) {
+    expect(moraine.hits + moraine.misses).toBe(400 * 4 * 10);
+    expect(moraine.hits).toBeGreaterThan(0.85 * lru.hits);
+    expect(moraine.copies).toBeLessThan(0.8 * lru.copies);
+  }
+});
+
+test("the command prints a table, and one line for a mistake", () => {
+  const folder = mkdtempSync(join(tmpdir(), "moraine-trace-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const path = join(folder, "routing.bin");
+  const trace = [...routing({ tokens: 20 })];
+  writeFileSync(
+    path,
+    Buffer.concat(trace.map((r) => encodeTraceRecord(r.layer, r.ids, r.weights))),
+  );
+
+  const { stdout } = runScript("../src/trace/command.ts", path, "--slots", "100");
+  for (const [name, result] of Object.entries(replayTrace(trace, { slots: 100 }))) {
+    expect(stdout).toMatch(new RegExp(`${name} .*% +${Object.values(result).join(" +")}`));
+  }
+  expect(runScript("../src/trace/command.ts", path, "--slots", "0")).toMatchObject({
+    status: 1,
+    stderr: "error: slots must be an integer, 1 or more, not 0\n",
+  });
+});
+
+test("the example runs", () => {
+  const { status, stdout, stderr } = runScript("../examples/resident.ts");
+  expect({ status, stderr }).toEqual({ status: 0, stderr: "" });
+  expect(stdout).toMatch(
+    /round 1: \d\d?% hits[^]*round 5: 100% hits[^]*0 bytes copied on the host/,
+  );
+});
