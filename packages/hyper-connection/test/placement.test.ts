@@ -119,7 +119,10 @@ describe("loading", () => {
     const pairs = await mixedPairs(device);
     let calls = 0;
     const placement = await placePairs({
-      ...{ device, pairs, q8: true, host },
+      device,
+      pairs,
+      q8: true,
+      host,
       quantize(source, target, stream) {
         calls++;
         stream.run(() =>

@@ -32,7 +32,7 @@ export class QueueEvent extends Owned implements DeviceEvent {
   constructor(
     scope: Scope,
     private readonly scheduler: Scheduler,
-    private readonly timing: boolean,
+    readonly timing: boolean,
   ) {
     super(scope, "event");
   }
