@@ -3,7 +3,8 @@
 
 import { readSync } from "node:fs";
 import { GgufError, type GgufErrorCode } from "../errors.ts";
-import { FIXED_KINDS, HEADER_LIMITS, type ScalarKind } from "./layout.ts";
+import { u32At } from "../formats/bits.ts";
+import { FIXED_KINDS, HEADER_LIMITS, type MetadataValue, type ScalarKind } from "./layout.ts";
 
 const WINDOW_BYTES = 2 ** 18;
 
@@ -61,7 +62,7 @@ export class Cursor {
 
   u32(): number {
     const at = this.#take(4);
-    return this.#window.readUInt32LE(at);
+    return u32At(this.#window, at);
   }
 
   /** A count or an offset. Values past 2^53 lose precision, and fail every later check. */
@@ -72,7 +73,7 @@ export class Cursor {
   string(limit: number): string {
     const length = this.checkLimit(this.u64(), limit, "bytes in a string");
     const at = this.#take(length);
-    return this.#window.toString("utf8", at, at + length);
+    return this.#window.toString(undefined, at, at + length); // UTF-8, without looking up its name
   }
 
   scalar(kind: ScalarKind): number | bigint | boolean | string {
@@ -80,6 +81,20 @@ export class Cursor {
     const fixed = FIXED_KINDS[kind];
     const at = this.#take(fixed.bytes);
     return fixed.read(this.#window, at);
+  }
+
+  scalars(kind: ScalarKind, length: number): MetadataValue[] {
+    // Sized ahead: growing a vocabulary by pushes keeps the garbage collector busy.
+    const values: MetadataValue[] = [];
+    values.length = length;
+    if (kind === "string") {
+      for (let i = 0; i < length; i++) values[i] = this.string(HEADER_LIMITS.stringBytes);
+    } else {
+      const fixed = FIXED_KINDS[kind];
+      const at = this.#take(length * fixed.bytes);
+      for (let i = 0; i < length; i++) values[i] = fixed.read(this.#window, at + i * fixed.bytes);
+    }
+    return values;
   }
 
   /** Moves on by `bytes` and gives their place in the window, which it may replace. */

@@ -94,7 +94,7 @@ function readMetadata(cursor: Cursor, keyCount: number): Map<string, MetadataEnt
     const length = cursor.u64();
     items = cursor.checkLimit(items + length, HEADER_LIMITS.arrayItems, "array items");
     cursor.expect(length * (kind === "array" || kind === "string" ? 8 : FIXED_KINDS[kind].bytes));
-    if (kind !== "array") return { kind, value: Array.from({ length }, () => cursor.scalar(kind)) };
+    if (kind !== "array") return { kind, value: cursor.scalars(kind, length) };
 
     const inner = Array.from({ length }, () => readArray(depth + 1));
     return { kind: inner.map((entry) => entry.kind), value: inner.map((entry) => entry.value) };

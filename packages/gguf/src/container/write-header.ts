@@ -93,27 +93,40 @@ function checkTensors(tensors: readonly TensorDescription[]): void {
 }
 
 function encodeEntry(out: Encoder, key: string, entry: MetadataEntry): void {
-  function encodeValue(kind: MetadataKind | undefined, value: MetadataValue): void {
-    if (typeof value !== "object") {
-      if (typeof kind !== "string" || !fits(kind, value)) {
-        refuse(`${key} holds ${String(value)}, which is not a valid ${String(kind)}`);
-      }
-      return out.scalar(kind, value);
+  function mismatch(): never {
+    refuse(`${key} does not match its kind`);
+  }
+
+  function encodeKind(kind: (typeof KINDS)[number]): void {
+    if (!KINDS.includes(kind)) mismatch();
+    out.scalar("u32", KINDS.indexOf(kind));
+  }
+
+  function encodeScalar(kind: MetadataKind, value: MetadataValue): void {
+    if (typeof kind !== "string" || typeof value === "object") mismatch();
+    if (!fits(kind, value)) refuse(`${key} holds ${value}, which is not a valid ${kind}`);
+    out.scalar(kind, value);
+  }
+
+  function encodeArray(kind: MetadataKind, items: MetadataValue): void {
+    if (typeof items !== "object") mismatch();
+    encodeKind(typeof kind === "object" ? "array" : kind);
+    out.scalar("u64", items.length);
+    for (const [index, item] of items.entries()) {
+      if (typeof kind === "string") encodeScalar(kind, item);
+      else encodeArray(kind[index], item);
     }
-    const isNested = typeof kind === "object";
-    out.scalar("u32", KINDS.indexOf(isNested || !kind ? "array" : kind));
-    out.scalar("u64", value.length);
-    value.forEach((item, index) => {
-      if (isNested !== (typeof item === "object")) refuse(`${key} does not match its kind`);
-      encodeValue(isNested ? kind[index] : kind, item);
-    });
   }
 
   const { kind, value } = entry;
   out.scalar("string", key);
-  const isScalar = typeof kind === "string" && typeof value !== "object";
-  out.scalar("u32", KINDS.indexOf(isScalar ? kind : "array"));
-  encodeValue(kind, value);
+  if (typeof kind === "string" && typeof value !== "object") {
+    encodeKind(kind);
+    encodeScalar(kind, value);
+  } else {
+    encodeKind("array");
+    encodeArray(kind, value);
+  }
 }
 
 function fits(kind: ScalarKind, value: number | bigint | boolean | string): boolean {
