@@ -10,7 +10,9 @@ import { readJson } from "./http/body.ts";
 import { Queue } from "./http/queue.ts";
 import { registerMetrics } from "./monitor/metrics.ts";
 import { Monitor } from "./monitor/monitor.ts";
+import { statusOf } from "./monitor/status.ts";
 import { checkOptions, DEFAULTS, type AppOptions } from "./options.ts";
+import { routePage } from "./page.ts";
 import { chat } from "./protocols/chat.ts";
 import { completions } from "./protocols/completions.ts";
 import { describeModel, errorResponse, listModels } from "./protocols/dialect.ts";
@@ -49,6 +51,7 @@ export function createApp(engine: Engine, options: AppOptions = {}): App {
   // Whatever origin gets this far is either allowed or has to show the key.
   app.use(cors({ origin: (origin) => origin, exposeHeaders: ["retry-after"] }));
 
+  routePage(app);
   app.get("/health", (c) => {
     const status = engine.failure ? "failed" : queue.draining ? "draining" : "ok";
     return c.json({ status }, status === "ok" ? 200 : 503);
@@ -68,6 +71,7 @@ export function createApp(engine: Engine, options: AppOptions = {}): App {
   });
   app.get("/v1/models", (c) => c.json(listModels(c.req.raw, engine)));
   app.get("/v1/models/:id{.+}", (c) => c.json(describeModel(c.req.raw, engine)));
+  app.get("/status", (c) => c.json(statusOf(engine, queue, monitor)));
   app.get("/metrics", async (c) =>
     c.body(await monitor.registry.metrics(), 200, { "content-type": monitor.registry.contentType }),
   );

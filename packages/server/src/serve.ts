@@ -2,7 +2,7 @@
 
 import { lookup } from "node:dns/promises";
 import { once } from "node:events";
-import { createServer, type Server as NodeServer } from "node:http";
+import { createServer, type Server as NodeServer, type ServerResponse } from "node:http";
 import { isIPv6, type AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { EngineError, type Engine } from "@moraine/engine";
@@ -46,9 +46,9 @@ export async function serve(
   const listener = getRequestListener((request) => handle(request), {
     overrideGlobalObjects: false,
   });
+  const unsent = new Set<ServerResponse>();
   const http = createServer({ keepAliveTimeout: KEEP_ALIVE_MILLISECONDS }, (request, response) => {
-    // Closing ends only the connections that are idle at that moment.
-    response.once("close", () => http.listening || http.closeIdleConnections());
+    unsent.add(response.once("close", () => unsent.delete(response)));
     void listener(request, response);
   });
   const url = await listen(http, options);
@@ -57,11 +57,11 @@ export async function serve(
   try {
     app = createApp(typeof engine === "function" ? await engine() : engine, options);
   } catch (error) {
-    await shut(http, Promise.resolve());
+    await shut(http, unsent, Promise.resolve());
     throw error;
   }
   handle = app.fetch;
-  const close = (deadline?: AbortSignal): Promise<void> => shut(http, app.drain(deadline));
+  const close = (deadline?: AbortSignal): Promise<void> => shut(http, unsent, app.drain(deadline));
   return { url, failed: app.failed, close, [Symbol.asyncDispose]: () => close() };
 }
 
@@ -82,10 +82,15 @@ async function listen(http: NodeServer, options: ServeOptions): Promise<string> 
   return `http://${isIPv6(bound.address) ? `[${bound.address}]` : bound.address}:${bound.port}`;
 }
 
-async function shut(http: NodeServer, drained: Promise<void>): Promise<void> {
+async function shut(
+  http: NodeServer,
+  unsent: Set<ServerResponse>,
+  drained: Promise<void>,
+): Promise<void> {
   const closed = new Promise((resolve) => http.close(resolve));
   await drained;
-  const timer = setTimeout(() => http.closeAllConnections(), LINGER_MILLISECONDS);
+  const signal = AbortSignal.timeout(LINGER_MILLISECONDS);
+  await Promise.allSettled(Array.from(unsent, (response) => once(response, "close", { signal })));
+  http.closeAllConnections();
   await closed;
-  clearTimeout(timer);
 }

@@ -10,16 +10,20 @@ import { convertCommand } from "./commands/convert.ts";
 import { inspectCommand } from "./commands/inspect.ts";
 import { logitsCommand } from "./commands/logits.ts";
 import { planCommand } from "./commands/plan.ts";
+import { pullCommand } from "./commands/pull.ts";
 import { runCommand } from "./commands/run.ts";
+import { serveCommand } from "./commands/serve.ts";
 import { type Host, Interrupted, Terminal } from "./terminal.ts";
 
 const COMMANDS: ((terminal: Terminal) => Command)[] = [
   runCommand,
   chatCommand,
+  serveCommand,
   logitsCommand,
   planCommand,
   inspectCommand,
   convertCommand,
+  pullCommand,
   benchCommand,
 ];
 

@@ -4,11 +4,14 @@ import type { GenerationOptions, Reply } from "@moraine/engine";
 import { Counter, Histogram, Registry } from "prom-client";
 import type { ApiError } from "../http/api-error.ts";
 
+/** Tokens come in bursts, so a shorter stretch says little about the rate. */
+const SETTLING_MILLISECONDS = 250;
+
 export class Monitor {
   readonly registry = new Registry();
   /** They move while a request runs, and count those that are cut off too. */
   readonly tokens = { read: 0, cached: 0, generated: 0 };
-  /** Tokens a second, of the latest reply that read or generated any. */
+  /** Tokens a second, of the latest reply. The decode rate follows a running one. */
   readonly rates = { prompt: 0, decode: 0 };
   /** How far the latest prompt has been read. */
   prompt = { done: 0, total: 0 };
@@ -36,8 +39,8 @@ export class Monitor {
 
   /** The hooks for one request. */
   watch(): Pick<GenerationOptions, "onPromptProgress" | "onToken"> {
-    let stopTimer: (() => void) | undefined = this.#firstToken.startTimer();
-    let read = 0;
+    const entered = performance.now();
+    let [read, generated, firstToken] = [0, 0, 0];
     return {
       onPromptProgress: (done, total) => {
         this.tokens.read += done - read;
@@ -45,11 +48,15 @@ export class Monitor {
         read = done;
       },
       onToken: () => {
+        const now = performance.now();
         this.tokens.generated++;
-        if (!stopTimer) return;
-        stopTimer();
-        stopTimer = undefined;
-        this.prompt = { done: 0, total: 0 };
+        if (generated++ === 0) {
+          firstToken = now;
+          this.#firstToken.observe((now - entered) / 1000);
+          this.prompt = { done: 0, total: 0 };
+        } else if (now - firstToken > SETTLING_MILLISECONDS) {
+          this.rates.decode = (1000 * (generated - 1)) / (now - firstToken);
+        }
       },
     };
   }

@@ -73,21 +73,25 @@ export function joinTexts(texts: readonly (string | undefined)[]): string {
   return texts.filter(Boolean).join("\n");
 }
 
-const textParts = variants(
+const part = variants(
   [
     z.object({
       type: z.literal(["text", "input_text", "output_text", "reasoning_text", "summary_text"]),
       text: z.string(),
     }),
     z.object({ type: z.literal("refusal"), refusal: z.string() }),
+    z.object({ type: z.literal("tool_reference"), tool_name: z.string() }),
   ],
   placeholder,
-);
+).transform((given) => {
+  if (given.type === "refusal") return given.refusal;
+  // A search found a tool. Its definition is among the request's tools.
+  if (given.type === "tool_reference") return `The tool ${given.tool_name} is now available.`;
+  return "text" in given ? given.text : undefined;
+});
 
 /** A string, or any protocol's list of parts, as one text. */
-export const text = listOf(textParts, textPart).transform((parts) =>
-  joinTexts(parts.map((p) => ("text" in p ? p.text : "refusal" in p ? p.refusal : undefined))),
-);
+export const text = listOf(part, textPart).transform(joinTexts);
 
 export const generationFields = z.object({
   stream: maybe(z.boolean()),
@@ -109,7 +113,7 @@ export function generationOptions(body: z.output<typeof generationFields>): Gene
     topP: body.top_p,
     // Clients of other local servers write -1 for "all tokens" and for "any seed".
     topK: body.top_k === -1 ? 0 : body.top_k,
-    seed: body.seed === undefined || body.seed === -1 ? undefined : body.seed >>> 0,
+    seed: body.seed === -1 ? undefined : body.seed,
     minP: body.min_p,
     presencePenalty: body.presence_penalty,
     frequencyPenalty: body.frequency_penalty,

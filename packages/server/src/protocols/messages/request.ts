@@ -27,6 +27,13 @@ const BILLING_STAMP = /^x-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*/;
 /** The protocol's smallest budget for thinking. */
 const ROOM_TO_THINK = 1024;
 
+const tool = z.object({
+  type: maybe(z.string()),
+  name: maybe(name),
+  description: maybe(z.string()),
+  input_schema: maybe(jsonObject),
+});
+
 const block = variants(
   [
     z.object({ type: z.literal("text"), text: z.string() }),
@@ -34,6 +41,10 @@ const block = variants(
     z.object({ type: z.literal("redacted_thinking") }),
     z.object({ type: z.literal("tool_use"), id: z.string(), name, input: jsonObject }),
     z.object({ type: z.literal("tool_result"), tool_use_id: z.string(), content: maybe(text) }),
+    z.object({
+      type: z.literal(["tool_addition", "tool_removal"]),
+      tool: z.object({ name: maybe(z.string()), definition: maybe(tool) }),
+    }),
     z.object({
       type: z.literal("document"),
       source: z.object({ type: z.string(), data: maybe(z.string()) }),
@@ -45,13 +56,6 @@ const block = variants(
 const message = z.object({
   role: z.enum(["system", "user", "assistant"]),
   content: listOf(block, textPart),
-});
-
-const tool = z.object({
-  type: maybe(z.string()),
-  name: maybe(name),
-  description: maybe(z.string()),
-  input_schema: maybe(jsonObject),
 });
 
 const oneCallOnly = { disable_parallel_tool_use: maybe(z.boolean()) };
@@ -83,7 +87,7 @@ export function readMessagesRequest(json: unknown): { stream: boolean; request: 
     ...generationOptions(body),
     ...thinkingOf(body),
     messages,
-    tools: body.tools?.flatMap(toTools),
+    tools: toolsOf(body),
     toolChoice: body.tool_choice && toToolChoice(body.tool_choice),
     parallelToolCalls: !body.tool_choice?.disable_parallel_tool_use,
     jsonSchema: (body.output_config?.format ?? body.output_format)?.schema,
@@ -119,9 +123,29 @@ function toMessages({ role, content: blocks }: z.output<typeof message>): Messag
 }
 
 function textOf(given: z.output<typeof block>): string | undefined {
-  if (given.type === "text") return given.text;
-  if (given.type !== "document") return undefined;
-  return given.source.type === "text" ? given.source.data : placeholder(given.type).text;
+  switch (given.type) {
+    case "text":
+      return given.text;
+    case "document":
+      return given.source.type === "text" ? given.source.data : placeholder(given.type).text;
+    case "tool_addition":
+    case "tool_removal": {
+      const changed = given.tool.name ?? given.tool.definition?.name;
+      const state = given.type === "tool_addition" ? "now" : "no longer";
+      return changed && `The tool ${changed} is ${state} available.`;
+    }
+    default:
+      return undefined;
+  }
+}
+
+/** A tool that a message defines joins the request's, and replaces one of its name. */
+function toolsOf(body: z.output<typeof schema>): Tool[] {
+  const added = body.messages
+    .flatMap(({ content }) => content)
+    .flatMap((given) => (given.type === "tool_addition" && given.tool.definition) || []);
+  const tools = [...(body.tools ?? []), ...added].flatMap(toTools);
+  return [...new Map(tools.map((entry) => [entry.name, entry])).values()];
 }
 
 /** Tools with a type of their own, such as web search, come without a schema and are left out. */

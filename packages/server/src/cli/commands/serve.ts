@@ -1,0 +1,74 @@
+// `moraine serve`: the HTTP server, from binding its port to freeing the model.
+
+import { once } from "node:events";
+import type { Engine } from "@moraine/engine";
+import { Option, type Command } from "commander";
+import { DEFAULTS, type ServeOptions } from "../../options.ts";
+import { serve } from "../../serve.ts";
+import { integer, notNegative, positive, repeated } from "../flags.ts";
+import { DEMO_NOTE, load, modelCommand, promptCacheFlag } from "../loading.ts";
+import { Interrupted, type Terminal } from "../terminal.ts";
+
+interface ServeFlags extends ServeOptions {
+  allowOrigin?: string[];
+  allowHost?: string[];
+  drainSeconds: number;
+  promptCacheGib?: number;
+}
+
+/** A failed device may never finish freeing, and a supervisor is waiting to restart us. */
+const FAILED_EXIT_MILLISECONDS = 10_000;
+
+export function serveCommand(terminal: Terminal): Command {
+  return modelCommand("serve", "serve the OpenAI and Anthropic APIs, and a page at /")
+    .option("--host <address>", "where to listen", DEFAULTS.host)
+    .option("--port <n>", "the port; 0 picks a free one", integer(0, 65_535), DEFAULTS.port)
+    .addOption(
+      new Option("--api-key <key>", "ask every request for this key").env("MORAINE_API_KEY"),
+    )
+    .option("--allow-keyless", "listen beyond loopback without a key")
+    .option(
+      "--allow-origin <origin>",
+      "without a key, answer this web origin (repeatable)",
+      repeated,
+    )
+    .option("--allow-host <name>", "without a key, answer under this name (repeatable)", repeated)
+    .option("--max-queue <n>", "requests that may wait", integer(0), DEFAULTS.maxQueue)
+    .option("--max-body-mib <n>", "the largest request", positive, DEFAULTS.maxBodyMib)
+    .option("--drain-seconds <n>", "how long requests may run on after SIGTERM", notNegative, 60)
+    .addOption(promptCacheFlag())
+    .action((model: string | undefined, flags: ServeFlags) => run(terminal, model, flags));
+}
+
+async function run(
+  terminal: Terminal,
+  model: string | undefined,
+  flags: ServeFlags,
+): Promise<void> {
+  const { log } = terminal;
+  using interruption = terminal.interruption();
+  const { signal } = interruption;
+  let engine!: Engine;
+  const server = await serve(
+    async () =>
+      (engine = await load(terminal, model, flags, {
+        signal,
+        promptCacheGib: flags.promptCacheGib,
+      })),
+    { ...flags, allowOrigins: flags.allowOrigin, allowHosts: flags.allowHost, log },
+  );
+  await using _engine = engine;
+  if (model === undefined) log(DEMO_NOTE);
+  log(`Serving ${engine.name}, with a context of ${engine.contextLength} tokens, at ${server.url}`);
+
+  await Promise.race([signal.aborted || once(signal, "abort"), server.failed]);
+  if (!engine.failure) log(`Stopping; requests get ${flags.drainSeconds} s to finish`);
+  await server.close(
+    AbortSignal.timeout(Math.min(Math.ceil(flags.drainSeconds * 1000), 2 ** 31 - 1)),
+  );
+
+  if (!engine.failure) return;
+  setTimeout(() => process.exit(1), FAILED_EXIT_MILLISECONDS).unref();
+  log(`error: the device has failed: ${engine.failure.message}`);
+  throw new Interrupted(1);
+}
