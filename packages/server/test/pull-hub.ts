@@ -19,7 +19,7 @@ export async function startHub(files: Record<string, Buffer>) {
   const hub = {
     files,
     /** Set to make the repository gated. */
-    token: undefined,
+    token: "",
     /** Changes an entry of the listing. */
     describe: (entry) => entry,
     /** Sends the body of a download. */

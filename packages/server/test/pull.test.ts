@@ -1,8 +1,11 @@
 import { createHash } from "node:crypto";
+import { EventEmitter } from "node:events";
 import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { PassThrough } from "node:stream";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
+import { runProgram } from "../src/cli/program.ts";
 import { chooseShards, parseModelName } from "../src/pull/choose.ts";
 import { pullModel } from "../src/pull/pull.ts";
 import { REPOSITORY, startHub } from "./pull-hub.ts";
@@ -94,18 +97,22 @@ describe("a download", () => {
   });
 
   test("checks a small file against its Git name", async () => {
-    hub.describe = ({ lfs: _, ...entry }) => {
+    hub.describe = (entry) => {
       const hash = createHash("sha1").update(`blob ${entry.size}\0`).update(hub.files[entry.path]);
-      return { ...entry, oid: hash.digest("hex") };
+      return { ...entry, lfs: undefined, oid: hash.digest("hex") };
     };
     await pull();
     await expectWholeModel();
   });
 
-  test("outlasts connections that keep breaking", async () => {
-    hub.send = (response, body) =>
-      response.write(body.subarray(0, 40_000), () => response.destroy());
-    await pull({ retryDelays: Array(20).fill(0) });
+  test("outlasts connections that keep breaking, as long as each brings something", async () => {
+    let connection;
+    hub.send = (response, body) => {
+      connection = body.length > 40_000 ? response : undefined;
+      response[connection ? "write" : "end"](body.subarray(0, 40_000));
+    };
+    await pull({ onProgress: () => connection?.destroy() });
+    expect(hub.downloads.length).toBeGreaterThan(10);
     await expectWholeModel();
   });
 });
@@ -197,7 +204,7 @@ describe("the model's name", () => {
     ["Q8_0", [4]],
     ["mtp-Model-3.1-Q8_0.gguf", [6]],
   ])(":%s picks %j", ([quant, expected]) => {
-    expect(choose(`a/b:${quant}`)).toEqual(expected);
+    expect(choose(`a/b:${String(quant)}`)).toEqual(expected);
   });
 
   test("needs no quantisation if there is only one model", () => {
@@ -212,5 +219,32 @@ describe("the model's name", () => {
     ["../b", /OWNER\/REPO/],
   ])("%s is refused", ([name, message]) => {
     expect(() => choose(name)).toThrow(message);
+  });
+});
+
+describe("moraine pull", () => {
+  async function moraine(...args) {
+    const [stdin, stdout, stderr] = [0, 1, 2].map(() => new PassThrough({ encoding: "utf8" }));
+    const code = await runProgram(
+      args,
+      Object.assign(new EventEmitter(), { stdin, stdout, stderr }),
+    );
+    return { code, stdout: stdout.read() ?? "", stderr: stderr.read() ?? "" };
+  }
+
+  test("prints the path to open, and logs each file", async () => {
+    expect(await moraine("pull", NAME, "--dir", folder)).toEqual({
+      code: 0,
+      stdout: `${local(SHARDS[0])}\n`,
+      stderr: SHARDS.map((shard) => `Downloading ${shard} (0.3 MB)\n`).join(""),
+    });
+  });
+
+  test("tells a mistake in one line", async () => {
+    expect(await moraine("pull", "acme/Other", "--dir", folder)).toEqual({
+      code: 1,
+      stdout: "",
+      stderr: expect.stringMatching(/^error: acme\/Other was not found.*\n$/),
+    });
   });
 });

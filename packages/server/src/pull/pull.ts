@@ -22,7 +22,7 @@ export interface PullOptions extends DownloadOptions {
 
 const RETRY_DELAYS = [500, 1000, 2000, 4000, 8000];
 
-export function defaultFolder(): string {
+function defaultFolder(): string {
   return join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "moraine");
 }
 
