@@ -8,3 +8,51 @@ cmake_minimum_required(VERSION 3.21)
 project(engine CXX)
 
 include(cmake/cuda.cmake)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# A contracted multiply and add would round differently from the GPU: see native/common/exact.h.
+add_compile_options(-O3 -ffp-contract=off -fno-math-errno -Wall -Wextra)
+if("$ENV{MORAINE_WERROR}" STREQUAL "1")
+  add_compile_options(-Werror)
+endif()
+if("$ENV{MORAINE_SANITIZE}" STREQUAL "1")
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS native/addon/*.cc native/cpu/*.cc)
+add_library(base OBJECT ${sources} ${CMAKE_JS_SRC})
+add_library(engine MODULE)
+set_target_properties(engine PROPERTIES PREFIX "" SUFFIX ".node")
+target_include_directories(base SYSTEM PRIVATE ${CMAKE_JS_INC})
+target_compile_definitions(base PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS
+  NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
+find_package(Threads REQUIRED)
+target_link_libraries(engine PRIVATE base ${CMAKE_JS_LIB} Threads::Threads)
+
+# The kernels, once for each instruction set. Where several objects hold a copy of some inline
+# function, the linker keeps the first, so the sets are listed from the plainest up.
+file(GLOB kernel_sources CONFIGURE_DEPENDS native/cpu/kernels/*.cc)
+function(add_kernels set)
+  add_library(${set} OBJECT ${kernel_sources})
+  set_target_properties(${set} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_source_files_properties(native/cpu/kernels/matrix.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_compile_definitions(${set} PRIVATE MORAINE_SET=${set})
+  target_compile_options(${set} PRIVATE ${ARGN})
+  target_link_libraries(engine PRIVATE ${set})
+endfunction()
+
+add_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mtune=skylake-avx512
+    -mprefer-vector-width=512)
+  add_kernels(avx2 ${avx2})
+  add_kernels(avx512 ${avx512})
+  add_kernels(avx512vnni ${avx512} -mavx512vnni)
+endif()

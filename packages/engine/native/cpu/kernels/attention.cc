@@ -1,0 +1,190 @@
+// Attention. A token's positions are cut into spans of a fixed length. Each span has a softmax of
+// its own, on any thread, and the spans are merged in order, so the result depends on nothing else.
+
+#include "indexer.h"
+#include "operations.h"
+#include "rope.h"
+#include "vector_cache.h"
+
+namespace moraine::cpu::MORAINE_SET {
+namespace {
+
+constexpr int kSpan = 256;
+constexpr int kTile = VectorTile::kVectors;
+constexpr int kTokensTogether = 16;
+
+void storeKeysAndValues(const AttentionArgs& args, Team& team) {
+  const int width = args.width;
+  team.each(args.tokens, 4 * args.kv_heads * width, [&](int t, Scratch& scratch) {
+    const int position = args.step->position + t;
+    const Rotation rotation(args.rope, position, scratch);
+    float* key = scratch.take<float>(width);
+    for (int head = 0; head < args.kv_heads; ++head) {
+      const int from = t * args.kv_heads + head;
+      const size_t to = static_cast<size_t>(position) * args.kv_heads + head;
+      rotation.apply(key, rowOf(args.k, from, width), args.k_norm, width, args.epsilon);
+      writeVector(args.keys, to, key, width);
+      writeVector(args.values, to, rowOf(args.v, from, width), width);
+    }
+  });
+}
+
+/** What turns a span's weighted sum of values into its part of the whole. */
+struct Softmax {
+  float peak;
+  float total;
+
+  /** Replaces each score by e^(score - peak). */
+  static Softmax of(float* scores, int count) {
+    Floats peaks = splat(scores[0]);
+    int i = 0;
+    for (; i + kLanes <= count; i += kLanes) peaks = larger(load(scores + i), peaks);
+    float peak = largestLane(peaks);
+    for (; i < count; ++i) peak = std::max(peak, scores[i]);
+    map(scores, count, [&](Floats score) { return exp(score - peak); }, scores);
+    return {peak, reduce(count, [](Floats sum, Floats x) { return sum + x; }, scores)};
+  }
+};
+
+/** A few neighbouring tokens. A query's index is its token's, from the first, times heads plus head. */
+class Batch {
+ public:
+  Batch(const AttentionArgs& args, Team& team, Range tokens)
+      : args_(args),
+        team_(team),
+        frame_(team.scratch()),
+        tokens_(tokens),
+        stride_(VectorTile::strideOf(args.width)),
+        group_(args.heads / args.kv_heads),
+        selections_(select(args, team, tokens)) {
+    for (const Selection& selection : selections_) longest_ = std::max(longest_, selection.count);
+    spans_ = divideUp(longest_, kSpan);
+    const size_t count = tokens.size() * args.heads;
+    queries_ = team.scratch().take<float>(count, stride_);
+    sums_ = team.scratch().take<float>(count * spans_, stride_);
+    softmaxes_ = team.scratch().take<Softmax>(count, spans_);
+  }
+
+  void run() {
+    const int count = tokens_.size(), width = args_.width;
+    team_.each(count, 4 * args_.heads * width,
+               [&](int token, Scratch& scratch) { prepareQueries(token, scratch); });
+
+    // Tokens that see everything see the same positions, and share the reading of them.
+    const int together = selections_.back().positions ? 1 : count;
+    const int pieces = args_.kv_heads * spans_;
+    const size_t cost = size_t{2} * together * group_ * std::min(longest_, kSpan) * width;
+    team_.each(count / together * pieces, cost, [&](int i, Scratch& scratch) {
+      attend(pieceOf(count, together, i / pieces), i % pieces / spans_, i % spans_, scratch);
+    });
+
+    team_.each(count * args_.heads, (spans_ + 1) * width, [&](int query, Scratch&) { merge(query); });
+  }
+
+ private:
+  const float* rawQuery(int query) const {
+    return rowOf(args_.q, tokens_.begin * args_.heads + query, (args_.gated ? 2 : 1) * args_.width);
+  }
+
+  float* sumOf(int query, int span) const { return rowOf(sums_, query * spans_ + span, stride_); }
+
+  void prepareQueries(int token, Scratch& scratch) {
+    const Rotation rotation(args_.rope, args_.step->position + tokens_.begin + token, scratch);
+    for (int query = token * args_.heads; query < (token + 1) * args_.heads; ++query) {
+      float* out = rowOf(queries_, query, stride_);
+      rotation.apply(out, rawQuery(query), args_.q_norm, args_.width, args_.epsilon);
+      scale(out, out, args_.scale, args_.width);
+      std::fill(out + args_.width, out + stride_, 0.0f);
+    }
+  }
+
+  void attend(Range tokens, int kv_head, int span, Scratch& scratch) {
+    const Selection& widest = selections_[tokens.end - 1];
+    const Range range = pieceOf(widest.count, kSpan, span);
+    const int count = tokens.size() * group_;
+    const auto vectorAt = [&](int i) { return size_t(widest.at(i)) * args_.kv_heads + kv_head; };
+    const auto tokenOf = [&](int row) { return tokens.begin + row / group_; };
+    const auto seenBy = [&](int row) { return std::min(selections_[tokenOf(row)].count, range.end); };
+
+    VectorTile tile(scratch, args_.width);
+    float* scores = scratch.take<float>(count, kSpan);
+    const std::span<Use> uses = scratch.list<Use>(count);
+    const std::span<int> queries = scratch.list<int>(count);
+    for (int row = 0; row < count; ++row) {
+      queries[row] = tokenOf(row) * args_.heads + kv_head * group_ + row % group_;
+      uses[row] = {reinterpret_cast<uint8_t*>(rowOf(queries_, queries[row], stride_)),
+                   rowOf(scores, row, kSpan)};
+    }
+
+    for (int first = range.begin; first < range.end; first += kTile) {
+      tile.read(args_.keys, {first, std::min(first + kTile, range.end)}, range.end, vectorAt);
+      tile.score(uses);
+      for (Use& use : uses) use.out += kTile;
+    }
+
+    for (int row = 0; row < count; ++row) {
+      const int seen = seenBy(row) - range.begin;
+      if (seen <= 0) continue;
+      softmaxes_[queries[row] * spans_ + span] = Softmax::of(rowOf(scores, row, kSpan), seen);
+      std::fill_n(sumOf(queries[row], span), args_.width, 0.0f);
+    }
+
+    for (int first = range.begin; first < range.end; first += kTile) {
+      tile.read(args_.values, {first, std::min(first + kTile, range.end)}, range.end, vectorAt);
+      const auto sum = [&](int row) { return sumOf(queries[row], span); };
+      const auto weights = [&](int row) { return rowOf(scores, row, kSpan) + first - range.begin; };
+      for (int start = 0; start < count; start += group_) {
+        const int seen = std::min(seenBy(start) - first, kTile), end = start + group_;
+        if (seen <= 0) continue;
+        for (int row = start; row + 1 < end; row += 2) {
+          tile.addTo<2>({sum(row), sum(row + 1)}, {weights(row), weights(row + 1)}, seen);
+        }
+        if (group_ % 2) tile.addTo<1>({sum(end - 1)}, {weights(end - 1)}, seen);
+      }
+    }
+  }
+
+  void merge(int query) {
+    const int width = args_.width;
+    const std::span<const Softmax> parts(rowOf(softmaxes_, query, spans_),
+                                         divideUp(selections_[query / args_.heads].count, kSpan));
+    float peak = parts[0].peak, total = 0;
+    for (const Softmax& part : parts) peak = std::max(peak, part.peak);
+
+    float* out = rowOf(args_.out, tokens_.begin * args_.heads + query, width);
+    std::fill_n(out, width, 0.0f);
+    for (size_t span = 0; span < parts.size(); ++span) {
+      const float weight = exp(splat(parts[span].peak - peak))[0];
+      total += weight * parts[span].total;
+      addScaled(out, sumOf(query, span), weight, width);
+    }
+    scale(out, out, 1.0f / total, width);
+    if (!args_.gated) return;
+    const auto gated = [](Floats x, Floats gate) { return x * sigmoid(gate); };
+    map(out, width, gated, out, rawQuery(query) + width);
+  }
+
+  const AttentionArgs& args_;
+  Team& team_;
+  const Scratch::Frame frame_;
+  const Range tokens_;
+  const int stride_;
+  const int group_;  // heads for each key head
+  const std::span<const Selection> selections_;
+  int longest_ = 0;
+  int spans_;
+  float* queries_;      // [queries, stride]
+  float* sums_;         // [queries, spans, stride]
+  Softmax* softmaxes_;  // [queries, spans]
+};
+
+}  // namespace
+
+void run(const AttentionArgs& args, Team& team) {
+  storeKeysAndValues(args, team);
+  storeBlockKeys(args, team);
+  if (!args.out) return;
+  forPieces(args.tokens, kTokensTogether, [&](Range tokens) { Batch(args, team, tokens).run(); });
+}
+
+}  // namespace moraine::cpu::MORAINE_SET

@@ -1,0 +1,168 @@
+// The mixture of experts: routes the tokens, groups them by expert, and sums in routing order.
+
+#include <numeric>
+
+#include "../placement.h"
+#include "operations.h"
+
+namespace moraine::cpu::MORAINE_SET {
+namespace {
+
+/** An expert sees few of a batch's tokens, so batches are long here. */
+constexpr int kExpertBatchTokens = 2 * kBatchTokens;
+
+void route(const ExpertsArgs& args, int token) {
+  const float* logits = rowOf(args.logits, token, args.bank.experts);
+  int32_t* routes = rowOf(args.routes, token, args.used);
+  float* shares = rowOf(args.shares, token, args.used);
+  for (int expert = 0; expert < args.bank.experts; ++expert) {
+    int at = std::min(expert, args.used);
+    for (; at > 0 && logits[expert] > logits[routes[at - 1]]; --at) {
+      if (at < args.used) routes[at] = routes[at - 1];
+    }
+    if (at < args.used) routes[at] = expert;
+  }
+  float total = 0;
+  for (int i = 0; i < args.used; ++i) {
+    total += shares[i] = exactExp(logits[routes[i]] - logits[routes[0]]);
+  }
+  for (int i = 0; i < args.used; ++i) shares[i] /= total;
+}
+
+/** One expert with its routes, which are neighbours in the lists of uses. */
+struct Group {
+  Expert expert;
+  Range routes;
+};
+
+/** Runs experts of one shape over a batch. Route r belongs to token r / used. */
+class Layer {
+ public:
+  Layer(Team& team, const Expert& shape, int tokens, int used)
+      : team_(team), shape_(shape), tokens_(tokens), used_(used) {}
+
+  /** Gives [routes, width] in the leader's scratch memory. `order` lists the groups' routes. */
+  const float* run(const float* x, std::span<const Group> groups, std::span<const int> order) {
+    Scratch& scratch = team_.scratch();
+    const int count = order.size(), hidden = shape_.gate.rows, width = shape_.down.rows;
+    float* outputs = scratch.take<float>(count, width);
+
+    const Scratch::Frame frame(scratch);
+    const bool alike = shape_.gate.format == shape_.up.format;
+    const uint8_t* gate_inputs = prepareAll(shape_.gate, x, tokens_);
+    const uint8_t* up_inputs = alike ? gate_inputs : prepareAll(shape_.up, x, tokens_);
+    float* hiddens = scratch.take<float>(count, hidden);
+    float* ups = scratch.take<float>(count, hidden);
+    const std::span<Use> uses = scratch.list<Use>(count), up_uses = scratch.list<Use>(count);
+    const auto of = [](Uses all, const Group& group) {
+      return all.subspan(group.routes.begin, group.routes.size());
+    };
+
+    for (int i = 0; i < count; ++i) {
+      const int token = order[i] / used_;
+      uses[i] = {rowOf(gate_inputs, token, inputBytes(shape_.gate)), rowOf(hiddens, i, hidden)};
+      up_uses[i] = {rowOf(up_inputs, token, inputBytes(shape_.up)), rowOf(ups, i, hidden)};
+    }
+    eachPiece(groups, shape_.gate, [&](const Group& group, Range rows) {
+      activate(group.expert, rows, of(uses, group), of(up_uses, group));
+    });
+
+    const uint8_t* down_inputs = prepareAll(shape_.down, hiddens, count);
+    for (int i = 0; i < count; ++i) {
+      uses[i] = {rowOf(down_inputs, i, inputBytes(shape_.down)), rowOf(outputs, order[i], width)};
+    }
+    eachPiece(groups, shape_.down, [&](const Group& group, Range rows) {
+      multiply(group.expert.down, rows, of(uses, group));
+    });
+    return outputs;
+  }
+
+ private:
+  const uint8_t* prepareAll(const Matrix& matrix, const float* x, int count) {
+    uint8_t* inputs = team_.scratch().take<uint8_t>(count, inputBytes(matrix));
+    team_.each(count, matrix.columns, [&](int i, Scratch&) {
+      prepare(matrix, rowOf(x, i, matrix.columns), rowOf(inputs, i, inputBytes(matrix)));
+    });
+    return inputs;
+  }
+
+  template <class Body>
+  void eachPiece(std::span<const Group> groups, const Matrix& matrix, const Body& body) {
+    const int experts = groups.size();
+    const int rows = rowsPerPiece(team_, matrix, experts * matrix.rows, tokens_ * used_ / experts);
+    const int pieces = divideUp(matrix.rows, rows);
+    team_.split(experts * pieces, 1, [&](Range piece, Scratch&) {
+      body(groups[piece.begin / pieces], pieceOf(matrix.rows, rows, piece.begin % pieces));
+    });
+  }
+
+  Team& team_;
+  const Expert shape_;
+  const int tokens_;
+  const int used_;
+};
+
+const float* runRouted(const ExpertsArgs& args, Team& team, Range tokens, const uint64_t* blocks) {
+  const ExpertBank& bank = args.bank;
+  const int32_t* routes = rowOf(args.routes, tokens.begin, args.used);
+  const std::span<int> order = team.scratch().list<int>(tokens.size() * args.used);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int route) { return std::pair(routes[route], route); });
+
+  Group* groups = team.scratch().take<Group>(order.size());
+  size_t count = 0;
+  for (int i = 0; i < static_cast<int>(order.size()); ++i) {
+    const int expert = routes[order[i]];
+    if (i == 0 || expert != routes[order[i - 1]]) {
+      groups[count++] = {locateExpert(bank, expert, blocks[expert]), {i, i}};
+    }
+    ++groups[count - 1].routes.end;
+  }
+  const float* x = rowOf(args.x, tokens.begin, bank.gate.matrix.columns);
+  return Layer(team, groups[0].expert, tokens.size(), args.used).run(x, {groups, count}, order);
+}
+
+const float* runShared(const ExpertsArgs& args, Team& team, Range tokens) {
+  const Group all{{args.shared.gate, args.shared.up, args.shared.down}, {0, tokens.size()}};
+  const std::span<int> order = team.scratch().list<int>(tokens.size());
+  std::iota(order.begin(), order.end(), 0);
+  const float* x = rowOf(args.x, tokens.begin, args.shared.gate.columns);
+  return Layer(team, all.expert, tokens.size(), 1).run(x, {&all, 1}, order);
+}
+
+}  // namespace
+
+void activate(const Expert& expert, Range rows, Uses gates, Uses ups) {
+  multiply(expert.gate, rows, gates);
+  multiply(expert.up, rows, ups);
+  for (size_t i = 0; i < gates.size(); ++i) {
+    float* hidden = gates[i].out + rows.begin;
+    gate(hidden, hidden, ups[i].out + rows.begin, rows.size());
+  }
+}
+
+void run(const ExpertsArgs& args, Team& team) {
+  const int width = args.bank.down.matrix.rows;
+  team.each(args.tokens, 8 * args.bank.experts, [&](int token, Scratch&) { route(args, token); });
+  const uint64_t* blocks = placeExperts(args, team);
+
+  forPieces(args.tokens, kExpertBatchTokens, [&](Range tokens) {
+    const Scratch::Frame frame(team.scratch());
+    const float* routed = runRouted(args, team, tokens, blocks);
+    const float* shared = args.shared.gate.rows ? runShared(args, team, tokens) : nullptr;
+    team.each(tokens.size(), args.used * width, [&](int i, Scratch& scratch) {
+      const int token = tokens.begin + i;
+      const float* shares = rowOf(args.shares, token, args.used);
+      float* y = scratch.take<float>(width);
+      std::fill_n(y, width, 0.0f);
+      addWeightedRows<1>({y}, {shares}, rowOf(routed, i, args.used * width), args.used, width, width);
+      if (shared) {
+        const float share = args.shared.logits ? sigmoid(args.shared.logits[token]) : 1.0f;
+        addScaled(y, rowOf(shared, i, width), share, width);
+      }
+      addToResidual(args.residual, token, y, width);
+    });
+  });
+}
+
+}  // namespace moraine::cpu::MORAINE_SET

@@ -1,0 +1,219 @@
+// The matrix kernel, written once for all formats: a few rows times a few tokens, in registers.
+
+#include "matrix.h"
+
+#include "codes.h"
+#ifdef WIDE
+#include "unpack.h"
+#endif
+
+namespace moraine::cpu::MORAINE_SET {
+namespace {
+
+/** The hardware's own prefetching stops at every page, and starts slowly. */
+constexpr int kPrefetchDistance = 2048;
+
+template <class Format, bool = Format::kIsFloat>
+struct Product;
+
+template <class Format>
+struct Product<Format, true> {
+  using Input = Floats;
+  static constexpr int kStepWeights = kRunningSums;
+  static constexpr int kMostTokens = kLanes == 16 ? 4 : 2;
+
+  /** Loads cost as much as arithmetic here, so an input is shared among rows too. */
+  static constexpr int rowsFor(int tokens) { return kLanes == 16 ? 4 : 4 / tokens; }
+
+  static void prepare(const float* x, int columns, Input* input) {
+    float* copy = reinterpret_cast<float*>(input);
+    std::fill(std::copy_n(x, columns, copy), copy + roundUp(columns, kStepWeights), 0.0f);
+  }
+
+  static SHARED Floats unpack(const uint8_t* step, int first) {
+    if constexpr (std::is_same_v<Format, F32>) return load(step + 4 * first);
+    if constexpr (std::is_same_v<Format, F16>) return fromHalves(load<Halves>(step + 2 * first));
+    return Floats(widen(load<Halves>(step + 2 * first)) << 16);
+  }
+
+  static SHARED Floats add(Floats sum, Floats weights, const Input& input) {
+    return fma(weights, input, sum);
+  }
+};
+
+template <class Format>
+struct Product<Format, false> {
+  struct Input {
+    Codes codes;
+    Floats scale;
+    Ints sums;  // of the codes: as floats for a minimum, else times minus the weights' bias
+  };
+  static constexpr int kStepWeights = 16 * kRunningSums;
+  static constexpr int kMostTokens = kLanes == 16 ? 8 : 4;
+  static constexpr CodeRange kRange = Unpacker<Format>::kRange;
+  static constexpr int kBias = biasOf(kRange);
+  static_assert(!Format::kHasMin || kBias == 0);
+
+  static constexpr int rowsFor(int) { return 1; }
+
+  static void prepare(const float* x, int columns, Input* input) {
+    for (int done = 0; done < columns; done += kStepWeights) {
+      int8_t codes[kStepWeights] = {};
+      float scales[kStepWeights / kGroup] = {};
+      for (int i = 0; i < std::min(kStepWeights, columns - done); i += kGroup) {
+        scales[i / kGroup] = roundGroup(x + done + i, codes + i);
+      }
+      UNROLL for (int first = 0; first < kRunningSums; first += kLanes) {
+        *input++ = arrange(codes, scales, first);
+      }
+    }
+  }
+
+  static SHARED Input arrange(const int8_t* rounded, const float* scales, int first) {
+    const auto start = [&](int lane) { return RunPlace<Format>(first + lane).start(); };
+    Codes codes = loadCodes(reinterpret_cast<const uint8_t*>(rounded), start);
+#ifdef WIDE
+    if constexpr (std::is_same_v<Format, Q2_0>) codes = transposeBytes(codes);
+#endif
+    const Bits one = Bits{} + kEachByte;
+    const Ints sums = dotCodes<CodeRange{0, 1}>({{one, one, one, one}}, codes, Ints{});
+    return {codes, eachLane<Floats>([&](int lane) { return scales[start(lane) / kGroup]; }),
+            Format::kHasMin ? Ints(toFloats(sums)) : sums * -kBias};
+  }
+
+  static SHARED Runs unpack(const uint8_t* step, int first) {
+    return Unpacker<Format>::unpack(step, first);
+  }
+
+  static SHARED Floats add(Floats sum, const Runs& weights, const Input& input) {
+    const Ints dot = dotCodes<kRange>(weights.codes, input.codes, kBias ? input.sums : Ints{});
+    sum = fma(weights.scale * input.scale, toFloats(dot), sum);
+    return Format::kHasMin ? fma(weights.min * input.scale, Floats(input.sums), sum) : sum;
+  }
+};
+
+template <class Format>
+constexpr int kStepBytes = Product<Format>::kStepWeights / Format::kWeights * Format::kBytes;
+
+/** Rows to be read a whole number of steps far, and the index of the first one's output. */
+struct Panel {
+  const uint8_t* data;
+  int row_bytes;
+  int steps;
+  Range rows;
+};
+
+/** Sets sums[t][r] for kRows rows from `row`, of which those past the panel repeat its last. */
+template <class Format, int kRows, int kTokens>
+SHARED void sumTile(const Panel& panel, int row, const Use* uses, Sums (*sums)[4], int column) {
+  using P = Product<Format>;
+  const uint8_t* rows[kRows];
+  UNROLL for (int r = 0; r < kRows; ++r) {
+    rows[r] = rowOf(panel.data, std::min(row + r, panel.rows.size() - 1), panel.row_bytes);
+  }
+  const size_t ahead = kRows == 1 ? kPrefetchDistance : kRows * panel.row_bytes;
+
+  Sums tile[kRows][kTokens] = {};
+  for (size_t step = 0; step < static_cast<size_t>(panel.steps); ++step) {
+    UNROLL for (int r = 0; r < kRows; ++r) {
+      const uint8_t* weights = rows[r] + step * kStepBytes<Format>;
+      UNROLL for (int at = 0; at < kStepBytes<Format>; at += kLine) {
+        __builtin_prefetch(weights + ahead + at, 0, 2);
+      }
+      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        const auto unpacked = P::unpack(weights, pass * kLanes);
+        UNROLL for (int t = 0; t < kTokens; ++t) {
+          const auto* inputs = reinterpret_cast<const typename P::Input*>(uses[t].input);
+          Floats& sum = tile[r][t].at[pass];
+          sum = P::add(sum, unpacked, inputs[step * kPasses + pass]);
+        }
+      }
+    }
+  }
+  UNROLL for (int r = 0; r < kRows; ++r) {
+    UNROLL for (int t = 0; t < kTokens; ++t) sums[t][column + r] = tile[r][t];
+  }
+}
+
+/** Rows go in fours, since four sets of sums are joined at little more than the cost of one. */
+template <class Format, int kTokens>
+__attribute__((flatten, noinline)) void multiplyTokens(const Panel panel, const Use* uses) {
+  constexpr int kRows = Product<Format>::rowsFor(kTokens);
+  for (int row = 0; row < panel.rows.size(); row += 4) {
+    Sums sums[kTokens][4];
+    _Pragma("GCC unroll 1") for (int r = 0; r < 4; r += kRows) {
+      sumTile<Format, kRows, kTokens>(panel, row + r, uses, sums, r);
+    }
+    const int left = panel.rows.size() - row;
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      const Quad totals = join(sums[t][0], sums[t][1], sums[t][2], sums[t][3]);
+      float* out = uses[t].out + panel.rows.begin + row;
+      if (left >= 4) [[likely]] {
+        store(out, totals);
+      } else {
+        for (int r = 0; r < left; ++r) out[r] = totals[r];
+      }
+    }
+  }
+}
+
+template <class Format, int kTokens = Product<Format>::kMostTokens>
+void multiplyPanel(const Panel& panel, Uses uses) {
+  for (; uses.size() >= kTokens; uses = uses.subspan(kTokens)) {
+    multiplyTokens<Format, kTokens>(panel, uses.data());
+  }
+  if constexpr (kTokens > 1) multiplyPanel<Format, kTokens / 2>(panel, uses);
+}
+
+/** What `multiply` needs to know of a format. */
+struct Reader {
+  void (*multiply)(const Panel& panel, Uses uses);
+  int steps;
+  int read_bytes;    // of those steps
+  int weight_bytes;  // of a row
+};
+
+Reader readerFor(const Matrix& matrix) {
+  Reader reader{};
+  withFormat(matrix.format, [&]<class Format>(Format) {
+    const int steps = divideUp(matrix.columns, Product<Format>::kStepWeights);
+    reader = {multiplyPanel<Format>, steps, steps * kStepBytes<Format>,
+              matrix.columns / Format::kWeights * Format::kBytes};
+  });
+  return reader;
+}
+
+}  // namespace
+
+void prepare(const Matrix& matrix, const float* x, uint8_t* input) {
+  withFormat(matrix.format, [&]<class Format>(Format) {
+    using P = Product<Format>;
+    P::prepare(x, matrix.columns, reinterpret_cast<typename P::Input*>(input));
+  });
+}
+
+// A row's last step may reach into the next rows, whose weights then meet inputs of zero. Only rows
+// that have no weights after them are copied and padded.
+void multiply(const Matrix& matrix, Range rows, Uses uses) {
+  const Reader reader = readerFor(matrix);
+  const int excess = reader.read_bytes - reader.weight_bytes;
+  const bool gapless = matrix.row_bytes == reader.weight_bytes;
+  const int safe = excess == 0 ? matrix.rows
+                   : gapless   ? matrix.rows - divideUp(excess, matrix.row_bytes)
+                               : 0;
+  const Range direct{rows.begin, std::clamp(safe, rows.begin, rows.end)};
+  const uint8_t* first = rowOf(matrix.data, rows.begin, matrix.row_bytes);
+  reader.multiply({first, matrix.row_bytes, reader.steps, direct}, uses);
+  if (direct.end == rows.end) return;
+
+  const Range rest{direct.end, rows.end};
+  thread_local std::vector<uint8_t> padded;
+  padded.assign(static_cast<size_t>(rest.size()) * reader.read_bytes, 0);
+  for (int i = 0; i < rest.size(); ++i) {
+    std::copy_n(rowOf(matrix.data, rest.begin + i, matrix.row_bytes), reader.weight_bytes,
+                rowOf(padded.data(), i, reader.read_bytes));
+  }
+  reader.multiply({padded.data(), reader.read_bytes, reader.steps, rest}, uses);
+}
+
+}  // namespace moraine::cpu::MORAINE_SET
