@@ -41,7 +41,7 @@ export async function generate(
     listener.signal.throwIfAborted();
     if ((endedTurn = job.endTokens.has(token))) break;
     if (parser.isReasoning) reasoningTokens++;
-    parser.push(job.bytesOf(token));
+    parser.push(job.spelling.bytes(token));
     if (writer.closed || tokens.length >= maxTokens) break;
   }
   parser.finish(endedTurn ? "turn" : "cut");

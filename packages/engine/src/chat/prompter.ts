@@ -6,7 +6,7 @@ import { resolveSampling } from "../sampling/options.ts";
 import { type TokenMask, TokenSampler } from "../sampling/sampler.ts";
 import type { Runtime, Sampler } from "../sequence/contract.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
-import { type Metadata, NO_BYTES } from "../text/vocabulary.ts";
+import type { Metadata, Spelling } from "../text/vocabulary.ts";
 import * as checks from "./check-request.ts";
 import { ContextExceededError } from "./context-error.ts";
 import type { Conversation, Tool } from "./conversation.ts";
@@ -25,20 +25,23 @@ export interface Job extends ReplyShape, WriterOptions {
   maxTokens: number;
   endTokens: ReadonlySet<number>;
   sampler: Sampler;
-  /** What a generated token adds to the output. */
-  bytesOf: (token: number) => Uint8Array;
+  spelling: Spelling;
 }
 
+/** The control tokens that the parser must see. */
 const MARKUP = new Set<string>(Object.values(markup));
 
 export class Prompter {
+  readonly #spelling: Spelling;
   #template: ChatTemplate | undefined;
 
   constructor(
     readonly tokenizer: Tokenizer,
     private readonly metadata: Metadata,
     private readonly limits: Pick<Runtime, "contextLength" | "vocabularySize">,
-  ) {}
+  ) {
+    this.#spelling = tokenizer.vocabulary.spelling(MARKUP);
+  }
 
   async chat(request: ChatRequest): Promise<Job> {
     checks.check(checks.chatRequest, request);
@@ -108,22 +111,19 @@ export class Prompter {
       maxTokens: Math.min(options.maxTokens ?? Infinity, contextLength - prompt.length),
       endTokens: goesOn ? new Set() : this.tokenizer.vocabulary.endOfTurn,
       sampler: new TokenSampler(settings, vocabularySize, mask),
-      bytesOf: this.#bytesOf,
+      spelling: this.#spelling,
       thinking: "none",
       tools: [],
       stop: options.stop?.filter(Boolean),
     };
   }
 
-  /** Control tokens are silent, except those that the parser looks for. */
-  readonly #bytesOf = (token: number): Uint8Array => {
-    const { vocabulary } = this.tokenizer;
-    const silent = vocabulary.isControl(token) && !MARKUP.has(vocabulary.names[token]);
-    return silent ? NO_BYTES : vocabulary.bytes(token);
-  };
-
   #force(reply: ForcedReply): TokenMask {
-    return new GrammarMask(replyGrammar(reply), this.#bytesOf, this.tokenizer.vocabulary.endOfTurn);
+    return new GrammarMask(
+      replyGrammar(reply),
+      this.#spelling,
+      this.tokenizer.vocabulary.endOfTurn,
+    );
   }
 
   #forbid(names: readonly string[]): TokenMask {

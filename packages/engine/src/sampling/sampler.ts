@@ -106,7 +106,9 @@ export class TokenSampler implements Sampler {
     if (!Number.isFinite(ranking[0])) return undefined;
 
     const cutoff = ranking[0] - this.#reach;
-    const kept = ranking.subarray(0, ranking.findLastIndex((score) => score >= cutoff) + 1);
+    let count = ranking.length;
+    while (ranking[count - 1] < cutoff) count--;
+    const kept = ranking.subarray(0, count);
     // An outsider that ties with the last one kept could outrank it, by its id.
     const bar = kept.length === topK ? kept[topK - 1] : cutoff;
     if (field.floor >= bar) return undefined;
@@ -121,7 +123,7 @@ function rankByInsertion(scores: Float32Array, ranking: Float32Array): Float32Ar
   const last = ranking.length - 1;
   let worst = -Infinity;
   ranking.fill(worst);
-  for (let i = 0; i < scores.length; i++) {
+  for (let i = 0, { length } = scores; i < length; i++) {
     const score = scores[i];
     if (!(score > worst)) continue;
     let place = last;
@@ -154,6 +156,6 @@ function drawRank(ranking: Float32Array, settings: SamplingSettings, random: num
 /** Of the tokens with this score, the one that has `tie` smaller ids before it. */
 function findToken({ scores, ids }: Field, score: number, tie: number): number {
   const tied: number[] = [];
-  for (let i = 0; i < scores.length; i++) if (scores[i] === score) tied.push(ids ? ids[i] : i);
+  for (let i = -1; (i = scores.indexOf(score, i + 1)) >= 0;) tied.push(ids ? ids[i] : i);
   return tied.sort((a, b) => a - b)[tie];
 }

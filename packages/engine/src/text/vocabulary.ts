@@ -4,6 +4,7 @@ import { EngineError } from "../errors.ts";
 
 export type Metadata = ReadonlyMap<string, unknown>;
 
+const NORMAL = 1;
 const CONTROL = 3;
 const USER_DEFINED = 4;
 const UNUSED = 5;
@@ -27,7 +28,16 @@ export const BYTE_CHARACTERS: readonly string[] = (() => {
     return String.fromCharCode(printable ? byte : standIn++);
   });
 })();
-const CHARACTER_BYTES = new Map(BYTE_CHARACTERS.map((character, byte) => [character, byte]));
+const CHARACTER_BYTES = new Uint8Array(512);
+BYTE_CHARACTERS.forEach((character, byte) => (CHARACTER_BYTES[character.charCodeAt(0)] = byte));
+
+const NO_BYTES = new Uint8Array();
+
+export interface Spelling {
+  bytes(token: number): Uint8Array;
+  /** Far cheaper than `bytes`, for a pass over all tokens. */
+  firstByte(token: number): number | undefined;
+}
 
 export class Vocabulary {
   readonly names: readonly string[];
@@ -42,7 +52,7 @@ export class Vocabulary {
   constructor(metadata: Metadata) {
     this.names = readStrings(metadata, "tokenizer.ggml.tokens");
     this.#types = (metadata.get("tokenizer.ggml.token_type") ?? []) as ArrayLike<number>;
-    this.#bytes = Array.from({ length: this.names.length });
+    this.#bytes = this.names.map(() => undefined);
     this.names.forEach((name, token) => {
       if (name && this.#isSpecial(token)) this.special.set(name, token);
     });
@@ -59,25 +69,33 @@ export class Vocabulary {
     }
   }
 
-  isControl(token: number): boolean {
-    return this.#types[token] === CONTROL;
-  }
-
-  /** Padding, which may lie past the last name, spells nothing. */
-  bytes(token: number): Uint8Array {
-    if (token >= this.names.length || this.#types[token] === UNUSED) return NO_BYTES;
-    return (this.#bytes[token] ??= this.#spell(token));
+  /** The bytes that a token adds to a reply. Control tokens add none, unless they are `shown`. */
+  spelling(shown: ReadonlySet<string>): Spelling {
+    const isSilent = (token: number) =>
+      this.#types[token] === CONTROL && !shown.has(this.names[token]);
+    const bytes = (token: number) => (isSilent(token) ? NO_BYTES : this.#bytesOf(token));
+    const firstByte = (token: number) =>
+      this.#types[token] === NORMAL
+        ? CHARACTER_BYTES[this.names[token]?.charCodeAt(0)]
+        : bytes(token)[0];
+    return { bytes, firstByte };
   }
 
   decode(tokens: readonly number[]): string {
-    return Buffer.concat(tokens.map((token) => this.bytes(token))).toString();
+    return Buffer.concat(tokens.map((token) => this.#bytesOf(token))).toString();
+  }
+
+  /** Padding, which may lie past the last name, spells nothing. */
+  #bytesOf(token: number): Uint8Array {
+    if (token >= this.names.length || this.#types[token] === UNUSED) return NO_BYTES;
+    return (this.#bytes[token] ??= this.#spell(token));
   }
 
   #spell(token: number): Uint8Array {
     const name = this.names[token];
     if (this.#isSpecial(token)) return new TextEncoder().encode(name);
     const bytes = new Uint8Array(name.length);
-    for (let i = 0; i < name.length; i++) bytes[i] = CHARACTER_BYTES.get(name[i]) ?? 0x3f;
+    for (let i = 0; i < name.length; i++) bytes[i] = CHARACTER_BYTES[name.charCodeAt(i)];
     return bytes;
   }
 
@@ -85,8 +103,6 @@ export class Vocabulary {
     return this.#types[token] === CONTROL || this.#types[token] === USER_DEFINED;
   }
 }
-
-export const NO_BYTES = new Uint8Array();
 
 export function readStrings(metadata: Metadata, key: string): readonly string[] {
   const value = metadata.get(key);

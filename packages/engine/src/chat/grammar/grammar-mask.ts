@@ -1,6 +1,7 @@
 // A grammar as a token mask. Tokens are tried against it only when the sampler asks about them.
 
 import type { TokenMask } from "../../sampling/sampler.ts";
+import type { Spelling } from "../../text/vocabulary.ts";
 import { END, type Rule, type State } from "./rules.ts";
 
 /** Nested alternatives multiply. Any thread can be finished, so dropping some only narrows. */
@@ -13,7 +14,7 @@ export class GrammarMask implements TokenMask {
 
   constructor(
     grammar: Rule,
-    private readonly bytesOf: (token: number) => Uint8Array,
+    private readonly spelling: Spelling,
     private readonly endOfTurn: ReadonlySet<number>,
   ) {
     this.#state = grammar(() => [END]);
@@ -30,9 +31,11 @@ export class GrammarMask implements TokenMask {
   }
 
   #after(token: number): State {
-    const bytes = this.bytesOf(token);
-    if (bytes.length === 0) return [];
-    let state = (this.#afterFirstByte[bytes[0]] ??= advance(this.#state, bytes[0]));
+    const first = this.spelling.firstByte(token);
+    if (first === undefined) return [];
+    let state = (this.#afterFirstByte[first] ??= advance(this.#state, first));
+    if (state.length === 0) return state;
+    const bytes = this.spelling.bytes(token);
     for (let i = 1; i < bytes.length && state.length > 0; i++) state = advance(state, bytes[i]);
     return state;
   }

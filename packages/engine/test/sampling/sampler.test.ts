@@ -1,0 +1,128 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { resolveSampling } from "../../src/sampling/options.ts";
+import { TokenSampler } from "../../src/sampling/sampler.ts";
+
+const PLAIN = {
+  temperature: 1,
+  topK: 0,
+  topP: 1,
+  minP: 0,
+  repetitionPenalty: 1,
+  presencePenalty: 0,
+  frequencyPenalty: 0,
+  seed: 1,
+};
+const maskOf = (allows) => ({ allows, accept() {} });
+
+test("pick equals pickFromAll whenever it answers", () => {
+  const size = 300;
+  const settings = fc.record({
+    temperature: fc.constantFrom(0, 0.1, 1, 2),
+    topK: fc.constantFrom(0, 1, 3, 20, 150),
+    topP: fc.constantFrom(0, 0.5, 0.95, 1),
+    minP: fc.constantFrom(0, 0.05, 1),
+    repetitionPenalty: fc.constantFrom(1, 1, 1, 1.3, 0.8),
+    presencePenalty: fc.constantFrom(0, 0, 0, 1.5, -1),
+    frequencyPenalty: fc.constantFrom(0, 0.5),
+    seed: fc.maxSafeInteger(),
+  });
+  // Coarse logits tie often, also across the edge of the candidates.
+  const logits = fc.array(fc.integer({ min: -40, max: 40 }), { minLength: size, maxLength: size });
+  const count = fc.constantFrom(5, 40, 200);
+  const outcomes = { answered: 0, declined: 0 };
+
+  const property = fc.property(
+    settings,
+    logits,
+    count,
+    fc.boolean(),
+    (given, raw, kept, masked) => {
+      const all = Float32Array.from(raw, (logit) => logit / 4);
+      const ranked = [...all.keys()].sort((a, b) => all[b] - all[a] || b - a);
+      const ids = Int32Array.from(ranked.slice(0, kept).reverse());
+      const candidates = {
+        ids,
+        logits: Float32Array.from(ids, (id) => all[id]),
+        floor: all[ranked[kept]],
+      };
+      const sampler = new TokenSampler(
+        given,
+        size,
+        masked ? maskOf((id) => id % 3 === 0) : undefined,
+      );
+      for (let position = 0; position < 6; position++) {
+        const picked = sampler.pick(candidates, position);
+        const token = sampler.pickFromAll(all.slice(), position);
+        outcomes[picked === undefined ? "declined" : "answered"]++;
+        expect(picked ?? token).toBe(token);
+        sampler.accept(token);
+      }
+    },
+  );
+  fc.assert(property, { seed: 1, numRuns: 300 });
+  expect(outcomes.answered).toBeGreaterThan(500);
+  expect(outcomes.declined).toBeGreaterThan(100);
+});
+
+describe("from probabilities 0.1, 0.4, 0.2 and 0.3", () => {
+  const logits = Float32Array.from([0.1, 0.4, 0.2, 0.3], Math.log);
+  const draws = 10_000;
+
+  test.for([
+    [{}, [1, 4, 2, 3]],
+    [{ temperature: 0.5 }, [1, 16, 4, 9]],
+    [{ temperature: 0 }, [0, 1, 0, 0]],
+    [{ topK: 2 }, [0, 4, 0, 3]],
+    [{ topP: 0.75 }, [0, 4, 2, 3]],
+    [{ minP: 0.6 }, [0, 4, 0, 3]],
+    [{ mask: maskOf((id) => id !== 1) }, [1, 0, 2, 3]],
+    [{ topK: 1, mask: maskOf((id) => id === 0) }, [1, 0, 0, 0]],
+    [{ presencePenalty: Math.LN2 }, [1, 2, 2, 3]],
+    [{ frequencyPenalty: Math.LN2 }, [1, 1, 2, 3]],
+    [{ repetitionPenalty: 2 }, [1, 1.6, 2, 3]],
+  ] as const)("%o, after token 1 twice, gives the odds %o", ([given, odds]) => {
+    const sampler = new TokenSampler({ ...PLAIN, ...given }, 4, given.mask);
+    sampler.accept(1);
+    sampler.accept(1);
+    const counts = [0, 0, 0, 0];
+    for (let i = 0; i < draws; i++) counts[sampler.pickFromAll(logits.slice(), i)]++;
+    const total = odds.reduce((a, b) => a + b);
+    odds.forEach((share, token) => {
+      expect(Math.abs(counts[token] / draws - share / total)).toBeLessThanOrEqual(share && 0.02);
+    });
+  });
+});
+
+test("the seed and the position alone decide a draw", () => {
+  const draw = (seed, positions) => {
+    const sampler = new TokenSampler({ ...PLAIN, seed }, 1000);
+    return positions.map((position) => sampler.pickFromAll(new Float32Array(1000), position));
+  };
+  expect(draw(7, [3, 2, 1])).toEqual(draw(7, [1, 2, 3]).reverse());
+  expect(draw(7, [1, 2, 3])).not.toEqual(draw(7 + 2 ** 32, [1, 2, 3]));
+});
+
+test("ties go to the lower id, NaN is never picked, and nothing but NaN is an error", () => {
+  const sampler = new TokenSampler({ ...PLAIN, temperature: 0 }, 4);
+  expect(sampler.pickFromAll(Float32Array.of(NaN, 1, 2, 2), 0)).toBe(2);
+  expect(() => sampler.pickFromAll(new Float32Array(4).fill(NaN), 0)).toThrow(/no usable logit/);
+});
+
+describe("defaults", () => {
+  const qwen = new Map([["general.architecture", "qwen4exp"]]);
+
+  test("follow Qwen's card, with thinking on and off", () => {
+    const thinking = { temperature: 1, topP: 0.95, topK: 20, minP: 0, presencePenalty: 0 };
+    expect(resolveSampling({}, qwen, false)).toMatchObject(thinking);
+    const direct = { temperature: 0.7, topP: 0.8, topK: 20, presencePenalty: 1.5 };
+    expect(resolveSampling({}, qwen, true)).toMatchObject(direct);
+    const greedy = { temperature: 0, presencePenalty: 0 };
+    expect(resolveSampling({ temperature: 0 }, qwen, true)).toMatchObject(greedy);
+  });
+
+  test("come from the file, unless the request has its own", () => {
+    const file = new Map([...qwen, ["general.sampling.temp", 0.25], ["general.sampling.top_k", 5]]);
+    expect(resolveSampling({ topK: 0 }, file, false)).toMatchObject({ temperature: 0.25, topK: 0 });
+  });
+});
