@@ -41,7 +41,7 @@ export interface WindowReport {
 
 /** While a window is open, every place in the tables stays valid and the tables do not change. */
 export interface CacheWindow {
-  /** For each pool, the device addresses of empty slots that the reader may fill. */
+  /** For each pool, the device addresses of empty slots that the reader may fill until `end`. */
   readonly spares: readonly (readonly number[])[];
   /** Call once all reads are done. Without a report, nothing is learnt and spares stay empty. */
   end(report?: WindowReport): void;
