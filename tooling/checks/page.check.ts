@@ -20,7 +20,7 @@ afterAll(() => browser.close());
 /** Fails the test if the page throws, breaks its policy or asks anything of another address. */
 async function open(engine: Engine, options?: ServeOptions): Promise<Page> {
   const server = await serve(engine, { port: 0, ...options });
-  const page = await browser.newPage({ viewport: { width: 1180, height: 640 } });
+  const page = await browser.newPage({ viewport: { width: 1180, height: 730 } });
   const faults: string[] = [];
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (line) => line.text().includes("Security Policy") && faults.push(line.text()));

@@ -66,6 +66,8 @@ export interface Engine extends AsyncDisposable {
   /** Times random prompts and sampled tokens, after a short warm-up. */
   bench(options?: BenchOptions): Promise<BenchRun[]>;
   counters(): EngineCounters;
+  /** For each layer and expert, 1 if the expert is in a slot. It never waits for the model. */
+  expertMap(): { layers: number; experts: number; inSlot: Uint8Array };
   /** Stops the running request, rejects the waiting ones, and frees the model. */
   dispose(): Promise<void>;
 }

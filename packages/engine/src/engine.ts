@@ -133,6 +133,10 @@ export class LoadedEngine implements Engine {
     return { ...this.#runtime.counters(), promptCache };
   }
 
+  expertMap(): ReturnType<Engine["expertMap"]> {
+    return this.#runtime.expertMap();
+  }
+
   dispose(): Promise<void> {
     return (this.#disposal ??= this.#release());
   }

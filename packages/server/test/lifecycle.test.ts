@@ -148,3 +148,12 @@ test("the metrics count what was answered", async () => {
   expect(await metric("read_tokens_total")).toBeGreaterThanOrEqual(usage.prompt_tokens - 1);
   expect(await metric("resident_memory_bytes")).toBeGreaterThan(0);
 });
+
+test("the status has what the page draws", async () => {
+  const { post, url, engine } = await scriptedServer("ok");
+  await (await post(path, ask("Hi"))).text();
+  const { plan, rates, running, expertMap } = await (await fetch(`${url}/status`)).json();
+  expect([plan, running]).toEqual([engine.plan, 0]);
+  expect(rates.decode).toBeGreaterThan(0);
+  expect([...Buffer.from(expertMap.inSlot, "base64")]).toEqual([...engine.expertMap().inSlot]);
+});

@@ -146,6 +146,10 @@ export class ScriptedRuntime implements Runtime, Sequence {
     };
   }
 
+  expertMap(): ReturnType<Runtime["expertMap"]> {
+    return { layers: 2, experts: 8, inSlot: Uint8Array.from({ length: 16 }, (_, at) => at % 2) };
+  }
+
   async profile(): Promise<Record<string, number>> {
     return { experts: 1 };
   }

@@ -49,7 +49,7 @@ function checkStructure(text: string): void {
   for (let at = 0; at < text.length; at++) {
     const character = text[at];
     if (character === '"') {
-      while (++at < text.length && text[at] !== '"') if (text[at] === "\\") at++;
+      at = closingQuote(text, at);
     } else if (character === "]" || character === "}") {
       depth--;
     } else if (character === "[" || character === "{" || character === ",") {
@@ -61,4 +61,13 @@ function checkStructure(text: string): void {
       }
     }
   }
+}
+
+function closingQuote(text: string, opening: number): number {
+  for (let at = opening; (at = text.indexOf('"', at + 1)) >= 0;) {
+    let escaped = false;
+    for (let back = at - 1; text[back] === "\\"; back--) escaped = !escaped;
+    if (!escaped) return at;
+  }
+  return text.length;
 }

@@ -10,6 +10,7 @@ import {
 import { z } from "zod";
 import { newId, unixSeconds, type Protocol, type ReplyPart } from "./contract.ts";
 import {
+  array,
   check,
   generationOptions,
   jsonObject,
@@ -39,7 +40,7 @@ const message = z.discriminatedUnion("role", [
     content: maybe(text),
     reasoning_content: maybe(z.string()),
     reasoning: maybe(z.string()),
-    tool_calls: maybe(z.array(toolCall)),
+    tool_calls: maybe(array(toolCall)),
   }),
 ]);
 
@@ -55,8 +56,8 @@ const format = z.discriminatedUnion("type", [
 
 const schema = choiceFields.extend({
   ...thinkingFields.shape,
-  messages: z.array(message).min(1),
-  tools: maybe(z.array(tool)),
+  messages: array(message, 1),
+  tools: maybe(array(tool)),
   tool_choice: maybe(
     z.union([z.enum(["auto", "none", "required"]), z.object({ function: z.object({ name }) })], {
       error: 'expected "auto", "none", "required" or a function',

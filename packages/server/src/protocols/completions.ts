@@ -3,10 +3,10 @@
 import type { Reply } from "@moraine/engine";
 import { z } from "zod";
 import { newId, unixSeconds, type Protocol, type ReplyPart } from "./contract.ts";
-import { check, generationOptions, unsupported } from "./fields.ts";
+import { array, check, generationOptions, unsupported } from "./fields.ts";
 import { choiceFields, ChoiceWriter } from "./openai.ts";
 
-const prompt = z.union([z.string(), z.array(z.int().min(0))]);
+const prompt = z.union([z.string(), array(z.int().min(0))]);
 
 const schema = choiceFields.extend({
   prompt: z.union([prompt, z.tuple([prompt]).transform(([only]) => only)], {

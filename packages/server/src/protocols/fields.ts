@@ -31,12 +31,29 @@ export const jsonObject = z.custom<JsonSchema>(isObject, "expected an object");
 export const name = z.string().min(1);
 export const outputLimit = maybe(z.int().min(1));
 
+/** Stops at the first bad entry. `z.array` describes them all, which can take seconds. */
+export function array<Entry extends z.ZodType>(entry: Entry, fewest = 0) {
+  return z
+    .array(z.unknown())
+    .min(fewest)
+    .transform((given, context) => {
+      const entries: z.output<Entry>[] = [];
+      for (const value of given) {
+        const result = entry.safeParse(value);
+        if (!result.success) {
+          const [{ path, message }] = result.error.issues;
+          context.addIssue({ code: "custom", path: [entries.length, ...path], message });
+          return z.NEVER;
+        }
+        entries.push(result.data);
+      }
+      return entries;
+    });
+}
+
 /** A list in which a bare string stands for its only entry. */
 export function listOf<Entry extends z.ZodType>(entry: Entry, wrap: (text: string) => unknown) {
-  return z.preprocess(
-    (value) => (typeof value === "string" ? [wrap(value)] : value),
-    z.array(entry),
-  );
+  return z.preprocess((value) => (typeof value === "string" ? [wrap(value)] : value), array(entry));
 }
 
 export const stopStrings = maybe(listOf(z.string(), (text) => text)).transform((strings) =>

@@ -3,6 +3,7 @@
 import { stringifyJson, type ChatRequest, type Message, type Tool } from "@moraine/engine";
 import { z } from "zod";
 import {
+  array,
   check,
   effort,
   generationFields,
@@ -69,8 +70,8 @@ const format = maybe(z.object({ type: z.literal("json_schema"), schema: jsonObje
 const schema = generationFields.extend({
   ...thinkingFields.shape,
   system: maybe(text),
-  messages: z.array(message).min(1),
-  tools: maybe(z.array(tool)),
+  messages: array(message, 1),
+  tools: maybe(array(tool)),
   tool_choice: maybe(toolChoice),
   max_tokens: outputLimit,
   stop_sequences: stopStrings,

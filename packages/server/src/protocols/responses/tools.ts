@@ -2,7 +2,7 @@
 
 import type { Tool } from "@moraine/engine";
 import { z } from "zod";
-import { joinTexts, jsonObject, maybe, name, variants } from "../fields.ts";
+import { array, joinTexts, jsonObject, maybe, name, variants } from "../fields.ts";
 
 const description = maybe(z.string());
 const callable = [
@@ -16,10 +16,10 @@ const callable = [
 ] as const;
 
 /** Hosted tools, such as web search, are skipped. */
-export const toolList = z.array(
+export const toolList = array(
   variants([
     ...callable,
-    z.object({ type: z.literal("namespace"), name, tools: z.array(variants(callable)) }),
+    z.object({ type: z.literal("namespace"), name, tools: array(variants(callable)) }),
   ]),
 );
 
