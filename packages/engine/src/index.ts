@@ -20,6 +20,7 @@ export type {
   ToolChoice,
 } from "./chat/request.ts";
 export { EngineError, type EngineErrorCode } from "./errors.ts";
+export { DEMO_MODEL, loadModel, planModel } from "./load.ts";
 export type { RuntimeOptions } from "./options.ts";
 export type { MemoryPlan, PlanEntry } from "./plan/memory-plan.ts";
 export type { SamplingOptions } from "./sampling/options.ts";

@@ -11,6 +11,7 @@ import type { MemoryPlan } from "./plan/memory-plan.ts";
 import { loadRuntime, planRuntime } from "./runtime.ts";
 import type { Runtime } from "./sequence/contract.ts";
 import { Tokenizer } from "./text/tokenizer.ts";
+import { readString } from "./text/vocabulary.ts";
 
 /** The path of a tiny built-in model that defines common English words. */
 export const DEMO_MODEL = fileURLToPath(new URL("../demo/demo.gguf", import.meta.url));
@@ -26,7 +27,7 @@ export async function loadModel(path: string, options: LoadOptions = {}): Promis
   try {
     const { metadata } = file;
     const [runtime, tokenizer] = await loadBoth(file, runtimeOptions, { signal, onProgress, log });
-    const name = String(metadata.get("general.name") || basename(path, ".gguf"));
+    const name = readString(metadata, "general.name") || basename(path, ".gguf");
     const onDisposed = () => file.close();
     return new LoadedEngine({
       name,

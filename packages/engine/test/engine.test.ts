@@ -58,7 +58,7 @@ describe("a mistake is refused before any work", () => {
     [{ temperature: -1 }, /^temperature: /],
     [{ topP: NaN }, /^topP: /],
     [{ max_tokens: 1 }, /max_tokens/],
-  ])("%j", async ([request, expected]) => {
+  ] as [object, object][])("%j", async ([request, expected]) => {
     const { engine } = await scriptedEngine("", { context: 10 });
     const message = expected instanceof RegExp && expect.stringMatching(expected);
     await expect(engine.complete({ prompt: "a", ...request })).rejects.toMatchObject(

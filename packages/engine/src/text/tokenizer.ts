@@ -6,7 +6,13 @@ import { EngineError } from "../errors.ts";
 import { paced } from "./pace.ts";
 import { findPreTokenizer, type PreTokenizer, splitAround, splitWords } from "./pre-tokenizer.ts";
 import { RESERVED, shield, unshield } from "./shield.ts";
-import { BYTE_CHARACTERS, type Metadata, readStrings, Vocabulary } from "./vocabulary.ts";
+import {
+  BYTE_CHARACTERS,
+  type Metadata,
+  readString,
+  readStrings,
+  Vocabulary,
+} from "./vocabulary.ts";
 
 const MOST_CACHED_WORDS = 50_000;
 const LONGEST_CACHED_WORD = 64;
@@ -24,7 +30,7 @@ export class Tokenizer {
 
   /** Undefined if the file has no tokenizer at all. */
   static async load(metadata: Metadata, signal?: AbortSignal): Promise<Tokenizer | undefined> {
-    const model = String(metadata.get("tokenizer.ggml.model") ?? "none");
+    const model = readString(metadata, "tokenizer.ggml.model") ?? "none";
     if (model === "none" || model === "no_vocab") return undefined;
     if (model !== "gpt2") {
       const message = `unsupported tokenizer "${model}"; only byte-level BPE ("gpt2") is known`;
@@ -36,7 +42,7 @@ export class Tokenizer {
   }
 
   private constructor(metadata: Metadata) {
-    this.#preTokenizer = findPreTokenizer(String(metadata.get("tokenizer.ggml.pre") ?? "default"));
+    this.#preTokenizer = findPreTokenizer(readString(metadata, "tokenizer.ggml.pre") ?? "default");
     const { isLlama3 } = this.#preTokenizer;
     this.vocabulary = new Vocabulary(metadata);
     this.#addsBos = Boolean(metadata.get("tokenizer.ggml.add_bos_token") ?? isLlama3);

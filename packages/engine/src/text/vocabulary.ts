@@ -104,6 +104,11 @@ export class Vocabulary {
   }
 }
 
+export function readString(metadata: Metadata, key: string): string | undefined {
+  const value = metadata.get(key);
+  return typeof value === "string" ? value : undefined;
+}
+
 export function readStrings(metadata: Metadata, key: string): readonly string[] {
   const value = metadata.get(key);
   if (Array.isArray(value) && value.every((item) => typeof item === "string")) return value;

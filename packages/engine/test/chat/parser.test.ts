@@ -252,31 +252,14 @@ test("a character split between tokens arrives whole, and half of one is dropped
 });
 
 test("any split of any output gives the same reply", () => {
-  const fragment = fc.constantFrom(
-    ...[
-      "a",
-      "ab",
-      "b",
-      " ",
-      "\n",
-      "\n\n",
-      "🌋",
-      "7",
-      "null",
-      "{",
-      "}",
-      "[",
-      "]",
-      '"',
-      "\\",
-      ",",
-      "<",
-    ],
-    ...["<think>", "</think>", "<tool_call>", "</tool_call>", "<|tool_call|>[", "</function>"],
-    ...["<tool_call>\n<function=f>\n", "<parameter=text>\n", "<parameter=note>", "<parameter=x>\n"],
-    ...["\n</parameter>\n", "</parameter>", "\n</parameter>\n</function>\n</tool_call>"],
-    ...['{"name": "f", "arguments": {', '{"name": "f"}', " ".repeat(70), xml({ count: 1 })],
-  );
+  const fragments = [
+    ["a", "ab", "b", " ", "\n", "\n\n", "🌋", "7", "null"],
+    ["{", "}", "[", "]", '"', "\\", ",", "<"],
+    ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|tool_call|>[", "</function>"],
+    ["<tool_call>\n<function=f>\n", "<parameter=text>\n", "<parameter=note>", "<parameter=x>\n"],
+    ["\n</parameter>\n", "</parameter>", "\n</parameter>\n</function>\n</tool_call>"],
+    ['{"name": "f", "arguments": {', '{"name": "f"}', " ".repeat(70), xml({ count: 1 })],
+  ];
   const options = fc.record({
     thinking: fc.constantFrom("open", "optional", "none", "none"),
     end: fc.constantFrom("turn", "cut"),
@@ -284,9 +267,9 @@ test("any split of any output gives the same reply", () => {
     parallelToolCalls: fc.boolean(),
   });
   const sizes = fc.array(fc.integer({ min: 1, max: 24 }), { minLength: 1 });
-  const output = fc.array(fragment, { maxLength: 25, size: "max" });
-  const property = fc.property(output, options, sizes, (fragments, given, lengths) => {
-    const bytes = Buffer.from(fragments.join(""));
+  const output = fc.array(fc.constantFrom(...fragments.flat()), { maxLength: 25, size: "max" });
+  const property = fc.property(output, options, sizes, (pieces, given, lengths) => {
+    const bytes = Buffer.from(pieces.join(""));
     const chunks = [];
     for (let at = 0; at < bytes.length;) {
       chunks.push(bytes.subarray(at, (at += lengths[chunks.length % lengths.length])));

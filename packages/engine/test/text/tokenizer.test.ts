@@ -11,9 +11,9 @@ import { testMetadata, TOKEN_NAMES } from "../support/vocabulary.ts";
 
 const DEMO = join(import.meta.dirname, "../../demo/demo.gguf");
 const PIECES = [
-  ...["a", "Zb", "'s", "'S", "'LL", "'re", "1", "2345", "½", "é", "e\u0301", "語", "🌋", "_", "!?"],
-  ...[" ", "   ", "\t", "\n", "\r\n", "\u00a0", "\u0085", "\ufeff", "<|im_end|>", "<think>"],
-];
+  ["a", "Zb", "'s", "'S", "'LL", "'re", "1", "2345", "½", "é", "e\u0301", "語", "🌋", "_", "!?"],
+  [" ", "   ", "\t", "\n", "\r\n", "\u00a0", "\u0085", "\ufeff", "<|im_end|>", "<think>"],
+].flat();
 const texts = fc.array(fc.constantFrom(...PIECES), { maxLength: 12 }).map((all) => all.join(""));
 const TEXTS = fc.sample(texts, { seed: 1, numRuns: 300 });
 
