@@ -51,6 +51,8 @@ export function neededModules(root: string, workspaces: readonly string[]): Modu
       const target = targetOf(link);
       const home = target.startsWith(STORE) ? target.split(sep, 3).join(sep) : undefined;
       if (home && UNNEEDED.some((prefix) => basename(home).startsWith(prefix))) continue;
+      // Vite only uses esbuild for old plugins, and would bring a second version of it.
+      if (folder.startsWith(join(STORE, "vite@")) && basename(link) === "esbuild") continue;
       links.push(link);
       if (!home || packages.has(target)) continue;
       packages.add(target);
