@@ -7,6 +7,7 @@
 cmake_minimum_required(VERSION 3.21)
 project(engine CXX)
 
+include(cmake/codebooks.cmake)
 include(cmake/cuda.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -14,6 +15,11 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Most files take less time to compile than their headers do.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
+include_directories(${generated})
 
 # A contracted multiply and add would round differently from the GPU: see native/common/exact.h.
 add_compile_options(-O3 -ffp-contract=off -fno-math-errno -Wall -Wextra)
@@ -31,7 +37,9 @@ add_library(engine MODULE)
 set_target_properties(engine PROPERTIES PREFIX "" SUFFIX ".node")
 target_include_directories(base SYSTEM PRIVATE ${CMAKE_JS_INC})
 target_compile_definitions(base PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS
-  NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
+  NODE_ADDON_API_CPP_EXCEPTIONS_ALL NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
+set_source_files_properties(native/addon/layouts.cc native/cpu/kernels/matrix.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 find_package(Threads REQUIRED)
 target_link_libraries(engine PRIVATE base ${CMAKE_JS_LIB} Threads::Threads)
 
@@ -40,8 +48,6 @@ target_link_libraries(engine PRIVATE base ${CMAKE_JS_LIB} Threads::Threads)
 file(GLOB kernel_sources CONFIGURE_DEPENDS native/cpu/kernels/*.cc)
 function(add_kernels set)
   add_library(${set} OBJECT ${kernel_sources})
-  set_target_properties(${set} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  set_source_files_properties(native/cpu/kernels/matrix.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_compile_definitions(${set} PRIVATE MORAINE_SET=${set})
   target_compile_options(${set} PRIVATE ${ARGN})
   target_link_libraries(engine PRIVATE ${set})

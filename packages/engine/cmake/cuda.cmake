@@ -30,7 +30,8 @@ else()
 endif()
 list(REMOVE_DUPLICATES archs)
 
-set(flags -std=c++20 -O3 --fmad=false --expt-relaxed-constexpr -Xfatbin=-compress-all)
+set(flags -std=c++20 -O3 --fmad=false --expt-relaxed-constexpr -Xfatbin=-compress-all
+  -I${generated})
 foreach(arch IN LISTS archs)
   list(APPEND flags -gencode=arch=compute_${arch},code=sm_${arch})
 endforeach()

@@ -41,7 +41,8 @@ class PoolObject : public Napi::ObjectWrap<PoolObject> {
   explicit PoolObject(const Napi::CallbackInfo& info) : ObjectWrap(info) {
     const uint64_t threads = toWhole(info[0], "threads");
     if (threads < 1 || threads > kMaxThreads) {
-      throw Napi::RangeError::New(Env(), "threads must be from 1 to " + std::to_string(kMaxThreads));
+      throw Napi::RangeError::New(Env(),
+                                  "threads must be from 1 to " + std::to_string(kMaxThreads));
     }
     pool_ = std::make_unique<cpu::Pool>(threads, kernelsNamed(info[1].ToString()));
     bell_ = Bell::New(Env(), "moraine.Pool", 0, 1, this);
@@ -99,7 +100,12 @@ class PoolObject : public Napi::ObjectWrap<PoolObject> {
 
  private:
   static void onRing(Napi::Env env, Napi::Function, PoolObject* self, void*) {
-    if (env != nullptr) self->settleOldest();
+    if (env == nullptr) return;
+    try {
+      self->settleOldest();
+    } catch (const Napi::Error&) {
+      // The worker is being terminated, and nobody is left to hear.
+    }
   }
   static void onExit(void* self) { static_cast<PoolObject*>(self)->stop(); }
 

@@ -1,6 +1,7 @@
 // One decoder for each storage format, shared by the CPU and CUDA kernels.
 #pragma once
 
+#include "codebook_formats.h"
 #include "runs.h"
 
 namespace moraine {
@@ -192,8 +193,14 @@ struct Q6_K : PlanarFormat<210, 4, false> {
   X(Q4_K, 12)              \
   X(Q5_K, 13)              \
   X(Q6_K, 14)              \
+  X(IQ2_XXS, 16)           \
+  X(IQ2_XS, 17)            \
+  X(IQ3_XXS, 18)           \
   X(IQ4_NL, 20)            \
+  X(IQ3_S, 21)             \
+  X(IQ2_S, 22)             \
   X(IQ4_XS, 23)            \
+  X(IQ1_M, 29)             \
   X(BF16, 30)              \
   X(Q2_0, 42)
 

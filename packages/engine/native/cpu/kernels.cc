@@ -2,9 +2,9 @@
 
 namespace moraine::cpu {
 
-#define MORAINE_DECLARE(set)      \
-  namespace set {                 \
-  extern const Kernels kKernels;  \
+#define MORAINE_DECLARE(set)     \
+  namespace set {                \
+  extern const Kernels kKernels; \
   }
 MORAINE_DECLARE(portable)
 MORAINE_DECLARE(avx2)

@@ -25,7 +25,8 @@ void fetch(const ExpertsArgs& args, Team& team, std::span<const int> missed, uin
   }
   team.each(count, args.bank.block_bytes / sizeof(float), [&](int i, Scratch&) {
     memcpy(reinterpret_cast<void*>(blocks[chosen[i]]),
-           reinterpret_cast<const void*>(entries[chosen[i]] - kInHostMemory), args.bank.block_bytes);
+           reinterpret_cast<const void*>(entries[chosen[i]] - kInHostMemory),
+           args.bank.block_bytes);
   });
 }
 

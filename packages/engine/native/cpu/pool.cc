@@ -20,7 +20,8 @@ constexpr Microseconds kNap = 200us;
 Pool::Pool(int threads, const Kernels& kernels)
     : kernels_(kernels), team_(threads, [this] { wake(); }), visits_(threads) {
   try {
-    for (int thread = 0; thread < threads; ++thread) threads_.emplace_back(&Pool::loop, this, thread);
+    for (int thread = 0; thread < threads; ++thread)
+      threads_.emplace_back(&Pool::loop, this, thread);
   } catch (...) {
     stop();
     throw;

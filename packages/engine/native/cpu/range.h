@@ -6,7 +6,8 @@
 
 namespace moraine::cpu {
 
-/** Two lines, since processors fetch them in pairs. Data that threads fight over is this far apart. */
+/** Two lines, since processors fetch them in pairs. Data that threads fight over is this far apart.
+ */
 constexpr size_t kLinePair = 128;
 constexpr size_t kLine = 64;
 

@@ -33,7 +33,8 @@ class Team {
     run({call, &body, count, size});
   }
 
-  /** Calls `body(index, scratch)` for each index. `cost` is about how many floats one call visits. */
+  /** Calls `body(index, scratch)` for each index. `cost` is about how many floats one call visits.
+   */
   template <class Body>
   void each(int count, size_t cost, const Body& body) {
     const int size = std::max<size_t>(1, kWorthSharing / std::max<size_t>(1, cost));

@@ -42,11 +42,12 @@ struct Softmax {
     float peak = largestLane(peaks);
     for (; i < count; ++i) peak = std::max(peak, scores[i]);
     map(scores, count, [&](Floats score) { return exp(score - peak); }, scores);
-    return {peak, reduce(count, [](Floats sum, Floats x) { return sum + x; }, scores)};
+    return {peak, sum(scores, count)};
   }
 };
 
-/** A few neighbouring tokens. A query's index is its token's, from the first, times heads plus head. */
+/** A few neighbouring tokens. A query's index is its token's, from the first, times heads plus
+ * head. */
 class Batch {
  public:
   Batch(const AttentionArgs& args, Team& team, Range tokens)
@@ -78,7 +79,8 @@ class Batch {
       attend(pieceOf(count, together, i / pieces), i % pieces / spans_, i % spans_, scratch);
     });
 
-    team_.each(count * args_.heads, (spans_ + 1) * width, [&](int query, Scratch&) { merge(query); });
+    team_.each(count * args_.heads, (spans_ + 1) * width,
+               [&](int query, Scratch&) { merge(query); });
   }
 
  private:
@@ -104,7 +106,9 @@ class Batch {
     const int count = tokens.size() * group_;
     const auto vectorAt = [&](int i) { return size_t(widest.at(i)) * args_.kv_heads + kv_head; };
     const auto tokenOf = [&](int row) { return tokens.begin + row / group_; };
-    const auto seenBy = [&](int row) { return std::min(selections_[tokenOf(row)].count, range.end); };
+    const auto seenBy = [&](int row) {
+      return std::min(selections_[tokenOf(row)].count, range.end);
+    };
 
     VectorTile tile(scratch, args_.width);
     float* scores = scratch.take<float>(count, kSpan);

@@ -47,7 +47,8 @@ SHARED Bits loadQuads(const uint8_t* base, Offset offset) {
 #endif
 }
 
-/** Each byte of `indices` picks a byte from the same quad of `table`, or zero if its top bit is set. */
+/** Each byte of `indices` picks a byte from the same quad of `table`, or zero if its top bit is
+ * set. */
 SHARED Bits pickInQuads(Bits table, Bits indices) {
   return Bits(WIDE(shuffle_epi8)(Raw(table), Raw(indices)));
 }
@@ -143,7 +144,7 @@ SHARED Codes loadCodes(const uint8_t* base, Offset offset) {
 constexpr int biasOf(CodeRange range) { return range.bias; }
 
 template <CodeRange>
-SHARED Ints dotCodes(const Codes& weights, const Codes& inputs, Ints sum) {
+__attribute__((noinline)) Ints dotCodes(const Codes& weights, const Codes& inputs, Ints sum) {
   const auto* a = reinterpret_cast<const int8_t*>(&weights);
   const auto* b = reinterpret_cast<const int8_t*>(&inputs);
   int dots[4];
@@ -178,8 +179,8 @@ struct RunPlace {
 };
 
 /**
- * Decodes runs `first` to `first + kLanes` of a step. This one serves any format, through the shared
- * decoder; unpack.h has quicker ones.
+ * Decodes runs `first` to `first + kLanes` of a step. This one serves any format, through the
+ * shared decoder; unpack.h has quicker ones.
  */
 template <class Format>
 struct Unpacker {

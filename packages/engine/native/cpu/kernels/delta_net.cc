@@ -21,7 +21,9 @@ struct Update {
     const float gamma = *decay;
     for (int i = 0; i < width; ++i) {
       const Floats k = splat(key[i]);
-      const auto change = [&](Floats s, Floats correction) { return fma(k, correction, s * gamma); };
+      const auto change = [&](Floats s, Floats correction) {
+        return fma(k, correction, s * gamma);
+      };
       map(rowOf(to, i, width), width, change, rowOf(from, i, width), correction);
     }
   }
@@ -68,7 +70,9 @@ void runHead(const DeltaNetArgs& args, int head, Range tokens, const float* mixe
     recall(out, state, q, width);
     scale(out, out, 1.0f / sqrtf(width), width);
     norm(out, out, args.norm, width, args.epsilon);
-    const auto gated = [&](Floats x, Floats z) { return x * (args.silu_gate ? silu(z) : sigmoid(z)); };
+    const auto gated = [&](Floats x, Floats z) {
+      return x * (args.silu_gate ? silu(z) : sigmoid(z));
+    };
     map(out, width, gated, out, rowOf(args.z, index, width));
   }
 }
@@ -78,7 +82,8 @@ void runHead(const DeltaNetArgs& args, int head, Range tokens, const float* mixe
 void run(const DeltaNetArgs& args, Team& team) {
   const int width = args.width, parts = 2 * args.key_heads + args.heads, channels = parts * width;
   const int position = args.step->position;
-  const Convolution convolution{args.qkv, args.history, args.conv, channels, position, args.taps, 1};
+  const Convolution convolution{args.qkv, args.history, args.conv, channels,
+                                position, args.taps,    1};
   float* mixed = team.scratch().take<float>(std::min(args.tokens, kBatchTokens), channels);
 
   forPieces(args.tokens, kBatchTokens, [&](Range tokens) {

@@ -22,10 +22,8 @@ void route(const ExpertsArgs& args, int token) {
     }
     if (at < args.used) routes[at] = expert;
   }
-  float total = 0;
-  for (int i = 0; i < args.used; ++i) {
-    total += shares[i] = exactExp(logits[routes[i]] - logits[routes[0]]);
-  }
+  for (int i = 0; i < args.used; ++i) shares[i] = exactExp(logits[routes[i]] - logits[routes[0]]);
+  const float total = sum(shares, args.used);
   for (int i = 0; i < args.used; ++i) shares[i] /= total;
 }
 
@@ -155,7 +153,8 @@ void run(const ExpertsArgs& args, Team& team) {
       const float* shares = rowOf(args.shares, token, args.used);
       float* y = scratch.take<float>(width);
       std::fill_n(y, width, 0.0f);
-      addWeightedRows<1>({y}, {shares}, rowOf(routed, i, args.used * width), args.used, width, width);
+      addWeightedRows<1>({y}, {shares}, rowOf(routed, i, args.used * width), args.used, width,
+                         width);
       if (shared) {
         const float share = args.shared.logits ? sigmoid(args.shared.logits[token]) : 1.0f;
         addScaled(y, rowOf(shared, i, width), share, width);

@@ -22,7 +22,8 @@ const float* scoreBlocks(const AttentionArgs& args, Team& team, Range tokens, in
     const Rotation rotation(args.rope, args.step->position + t, scratch);
     for (int head = 0; head < heads; ++head) {
       rotation.apply(rowOf(queries, i * heads + head, stride),
-                     rowOf(indexer.q, t * heads + head, width), indexer.q_norm, width, args.epsilon);
+                     rowOf(indexer.q, t * heads + head, width), indexer.q_norm, width,
+                     args.epsilon);
     }
   });
 
@@ -50,7 +51,8 @@ const float* scoreBlocks(const AttentionArgs& args, Team& team, Range tokens, in
 }
 
 /** Writes the positions of the best of the blocks that `seen` positions fill, then of the tail. */
-int choose(int* positions, const Indexer& indexer, const float* scores, int seen, Scratch& scratch) {
+int choose(int* positions, const Indexer& indexer, const float* scores, int seen,
+           Scratch& scratch) {
   const std::span<int> blocks = scratch.list<int>(seen / indexer.ratio);
   const auto cut = blocks.begin() + indexer.budget;
   std::iota(blocks.begin(), blocks.end(), 0);
@@ -81,7 +83,8 @@ void storeBlockKeys(const AttentionArgs& args, Team& team) {
       addScaled(key, rowAt(indexer.k, indexer.history, width, position, p - position), 1.0f, width);
     }
     scale(key, key, 1.0f / ratio, width);
-    Rotation(args.rope, block * ratio, scratch).apply(key, key, indexer.k_norm, width, args.epsilon);
+    Rotation(args.rope, block * ratio, scratch)
+        .apply(key, key, indexer.k_norm, width, args.epsilon);
     writeVector(indexer.keys, block, key, width);
   });
   remember(indexer.history, indexer.k, width, position, args.tokens);
@@ -103,7 +106,8 @@ std::span<const Selection> select(const AttentionArgs& args, Team& team, Range t
     const int seen = selections[i].count;
     if (seen / indexer.ratio <= indexer.budget) return;
     int* positions = rowOf(lists, i, most);
-    selections[i] = {positions, choose(positions, indexer, rowOf(scores, i, blocks), seen, scratch)};
+    selections[i] = {positions,
+                     choose(positions, indexer, rowOf(scores, i, blocks), seen, scratch)};
   });
   return selections;
 }

@@ -32,6 +32,9 @@ struct Lanes {
     return pickInQuads(quads(offset, 0), of([&](int run) { return 0x80808000 | index(run); }));
   }
 
+  /** Each lane has its own 16 bits of a list. */
+  SHARED Bits shorts(int offset) const { return widen(load<Halves>(step + offset + 2 * first)); }
+
   SHARED Bits word(int offset) const { return Bits{} + load<uint32_t>(step + offset); }
 
   SHARED Floats half(int offset) const {
@@ -55,7 +58,8 @@ struct Lanes {
       overlay = _mm512_mask_loadu_epi16(overlay, mask, base + 64 * line);
     }
     const auto words = eachLane<Halves>([](int lane) { return lane / kRuns * kStride % 32; });
-    const __m512i picked = _mm512_permutexvar_epi16(_mm512_castsi256_si512(__m256i(words)), overlay);
+    const __m512i picked =
+        _mm512_permutexvar_epi16(_mm512_castsi256_si512(__m256i(words)), overlay);
     return _mm512_cvtph_ps(_mm512_castsi512_si256(picked));
 #else
     uint64_t packed = 0;
@@ -113,9 +117,8 @@ SHARED Codes transposeBytes(const Codes& codes) {
   return eachWord([&](int i) {
     Bits word{};
     UNROLL for (int j = 0; j < 4; ++j) {
-      const Bits index = eachLane<Bits>([&](int lane) {
-        return (0x80808080 & ~(0xffu << 8 * j)) | (lane % 4 * 4 + i) << 8 * j;
-      });
+      const Bits index = eachLane<Bits>(
+          [&](int lane) { return (0x80808080 & ~(0xffu << 8 * j)) | (lane % 4 * 4 + i) << 8 * j; });
       word |= pickInQuads(codes.at[j], index);
     }
     return word;

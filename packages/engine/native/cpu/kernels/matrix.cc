@@ -5,6 +5,7 @@
 #include "codes.h"
 #ifdef WIDE
 #include "unpack.h"
+#include "unpack_codebooks.h"
 #endif
 
 namespace moraine::cpu::MORAINE_SET {

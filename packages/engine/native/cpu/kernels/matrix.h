@@ -1,4 +1,5 @@
-// Products of a matrix with activations, by the rules of exact.h. kernels.h describes the first two.
+// Products of a matrix with activations, by the rules of exact.h. kernels.h describes the first
+// two.
 #pragma once
 
 #include "rows.h"

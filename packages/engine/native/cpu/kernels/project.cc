@@ -74,7 +74,9 @@ void hyperMixBatch(const HyperMixArgs& args, Team& team, Range tokens) {
     float* out = rowOf(args.out, tokens.begin + t, width);
     std::fill_n(out, width, 0.0f);
     for (int i = t * streams; i < (t + 1) * streams; ++i) {
-      const auto add = [](Floats sum, Floats logit, Floats x) { return fma(sigmoid(logit), x, sum); };
+      const auto add = [](Floats sum, Floats logit, Floats x) {
+        return fma(sigmoid(logit), x, sum);
+      };
       map(out, width, add, out, rowOf(logits, i, width), rowOf(normed, i, width));
     }
     scale(out, out, share, width);

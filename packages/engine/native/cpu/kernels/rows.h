@@ -29,6 +29,10 @@ SHARED float reduce(int count, Add add, Rows... rows) {
   return join(sums);
 }
 
+inline float sum(const float* x, int count) {
+  return reduce(count, [](Floats sum, Floats x) { return sum + x; }, x);
+}
+
 inline float dot(const float* a, const float* b, int count) {
   return reduce(count, [](Floats sum, Floats a, Floats b) { return fma(a, b, sum); }, a, b);
 }
@@ -47,8 +51,9 @@ inline void addScaled(float* sum, const float* x, float factor, int count) {
  * the outputs stay in registers meanwhile.
  */
 template <int kOuts>
-__attribute__((flatten)) void addWeightedRows(std::array<float*, kOuts> outs, std::array<const float*, kOuts> weights,
-                     const float* rows, int count, int stride, int width) {
+__attribute__((flatten)) void addWeightedRows(std::array<float*, kOuts> outs,
+                                              std::array<const float*, kOuts> weights,
+                                              const float* rows, int count, int stride, int width) {
   const auto strip = [&]<int kVectors>(int at, int left) {
     Floats sums[kOuts][kVectors];
     const auto eachSum = [&](auto body) {

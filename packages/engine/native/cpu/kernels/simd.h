@@ -112,7 +112,11 @@ SHARED Floats addNeighbours(Floats a, Floats b) {
 
 #else
 
-SHARED Floats fma(Floats a, Floats b, Floats c) {
+// Without the instruction this is four library calls, which are not worth repeating at every use.
+#ifndef FP_FAST_FMAF
+__attribute__((noinline))
+#endif
+inline Floats fma(Floats a, Floats b, Floats c) {
   return eachLane<Floats>([&](int i) { return fmaf(a[i], b[i], c[i]); });
 }
 SHARED Floats larger(Floats a, Floats b) { return a > b ? a : b; }

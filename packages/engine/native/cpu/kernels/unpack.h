@@ -6,15 +6,15 @@
 
 namespace moraine::cpu::MORAINE_SET {
 
-#define MORAINE_UNPACKER(Format, ...)                                \
-  template <>                                                        \
-  struct Unpacker<Format> {                                          \
-    static constexpr CodeRange kRange __VA_ARGS__;                   \
-    static SHARED Runs unpack(const uint8_t* step, int first) {      \
-      return decode(Lanes{step, first});                             \
-    }                                                                \
-    static SHARED Runs decode(const Lanes& lanes);                   \
-  };                                                                 \
+#define MORAINE_UNPACKER(Format, ...)                           \
+  template <>                                                   \
+  struct Unpacker<Format> {                                     \
+    static constexpr CodeRange kRange __VA_ARGS__;              \
+    static SHARED Runs unpack(const uint8_t* step, int first) { \
+      return decode(Lanes{step, first});                        \
+    }                                                           \
+    static SHARED Runs decode(const Lanes& lanes);              \
+  };                                                            \
   SHARED Runs Unpacker<Format>::decode(const Lanes& lanes)
 
 /** A lane is its run's 32 bits as they lie, so word i gets codes i, i + 4, i + 8 and i + 12. */
@@ -39,9 +39,7 @@ SHARED Codes fiveBits(const Lanes& lanes, int offset, int stride) {
   return selectByBits(bits, eachWord([&](int i) { return low.at[i] | 16 * kEachByte; }), low);
 }
 
-MORAINE_UNPACKER(Q4_0, {8, 15}) {
-  return {nibbles(lanes, 2, Q4_0::kBytes), lanes.halves<Q4_0>(0)};
-}
+MORAINE_UNPACKER(Q4_0, {8, 15}) { return {nibbles(lanes, 2, Q4_0::kBytes), lanes.halves<Q4_0>(0)}; }
 
 MORAINE_UNPACKER(Q4_1, {0, 15}) {
   return {nibbles(lanes, 4, Q4_1::kBytes), lanes.halves<Q4_1>(0), lanes.halves<Q4_1>(2)};
@@ -124,8 +122,8 @@ MORAINE_UNPACKER(Q6_K, {32, 63}) {
   const auto bytes = [&](int offset) {
     return lanes.quads([&](int quad) { return offset + quad / 2 * 64 + quad % 2 * 16; });
   };
-  const Codes low = field<4>(shareInTurn(bytes(0), bytes(32)),
-                             lanes.of([](int run) { return run % 4 / 2 * 4; }));
+  const Codes low =
+      field<4>(shareInTurn(bytes(0), bytes(32)), lanes.of([](int run) { return run % 4 / 2 * 4; }));
   const Bits scales = lanes.bytes(192, [](int run) { return sixteenth(run); });
   return {stack<4>(low, bitPairs(lanes, 128)),
           lanes.half(208) * toFloats(Ints(scales << 24) >> 24)};

@@ -55,7 +55,8 @@ SHARED void readVector(const VectorCache& cache, size_t index, float* __restrict
   }
 }
 
-/** A few vectors of a cache as floats, padded with zeros, where they stay in L1 for many queries. */
+/** A few vectors of a cache as floats, padded with zeros, where they stay in L1 for many queries.
+ */
 class VectorTile {
  public:
   static constexpr int kVectors = 32;

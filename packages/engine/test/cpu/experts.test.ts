@@ -1,0 +1,85 @@
+import { describe, expect, test } from "vitest";
+
+import { offsetOf, pack } from "../../src/backend/structs.ts";
+import { ExpertLayer, EXPERTS, FIRST_BLOCK, WIDTH } from "./expert-layer.ts";
+import { addresses, copyOf, from, instructionSets, poolFor, Random } from "./support.ts";
+import { relativeError, zeros } from "./support.ts";
+
+const random = new Random(3);
+const x = random.floats(520 * WIDTH);
+const logits = random.floats(520 * EXPERTS);
+
+describe.for([
+  ["Q2_0", "Q2_0", "Q2_0"],
+  ["Q3_K", "IQ4_XS", "Q5_1"],
+  ["BF16", "F16", "F32"],
+] as const)("experts of %s, %s and %s", (types) => {
+  const layer = new ExpertLayer(types);
+  const { gate, up, down } = layer.bank;
+  const shared = { gate: gate.matrix, up: up.matrix, down: down.matrix, logits };
+
+  test("sum to the reference, with a shared expert", async () => {
+    const tied = copyOf(Float32Array.of(0, 2, 1, 0, 1, 1));
+    const result = await layer.run(poolFor(2), { x, logits: tied, shared, tokens: 1, used: 3 });
+    expect([...result.routes]).toEqual([1, 2, 4]);
+
+    const shares = [Math.E, 1, 1].map((weight) => weight / (Math.E + 2));
+    expect(relativeError(result.shares, shares)).toBeLessThan(1e-6);
+    shares.push(1 / (1 + Math.exp(-logits.floats[0])));
+    const outputs = [1, 2, 4, 0].map((expert) => layer.reference(expert, x.floats.slice(0, WIDTH)));
+    const sum = outputs[0].map((_, i) =>
+      shares.reduce((y, share, k) => y + share * outputs[k][i], 0),
+    );
+    expect(relativeError(result.out, sum)).toBeLessThan(1e-4);
+  });
+
+  test.for(instructionSets)("give the portable code's bits on %s", async (set) => {
+    const args = { x, logits, shared, tokens: 11, used: 3 };
+    expect(await layer.run(poolFor(3, set), args)).toEqual(
+      await layer.run(poolFor(1, "portable"), args),
+    );
+  });
+
+  test("give a token the same bits alone and late in a long call", async () => {
+    const all = await layer.run(poolFor(2), { x, logits, tokens: 520, used: 2 });
+    const last = { x: from(x, 519 * WIDTH), logits: from(logits, 519 * EXPERTS) };
+    const alone = await layer.run(poolFor(2), { ...last, tokens: 1, used: 2 });
+    expect(alone.out).toEqual(all.out.subarray(519 * WIDTH));
+  });
+});
+
+describe("with a cache", () => {
+  const layer = new ExpertLayer(["Q2_0", "Q2_0", "Q4_0"]);
+  const falling = copyOf(Float32Array.of(6, 5, 4, 3, 2, 1));
+  const args = { x, logits: falling, tokens: 1, used: EXPERTS };
+
+  // Expert 0 is in a slot, 1 is in RAM that is out of reach, and the rest can be fetched.
+  test.for([
+    { wanted: 2, offered: 4, fetched: [2, 3] },
+    { wanted: 5, offered: 3, fetched: [2, 3, 4] },
+    { wanted: 0, offered: 4, fetched: [] },
+  ])("$wanted wanted and $offered spares fetch $fetched", async ({ wanted, offered, fetched }) => {
+    const blocks = Array.from({ length: EXPERTS }, (_, expert) => layer.block(expert));
+    const table = (entry: (address: number, expert: number) => number) =>
+      addresses([0, 0, 0, ...blocks.map(({ address }, expert) => entry(address, expert))]);
+    const slots = Array.from({ length: offered }, () => zeros(layer.bank.blockBytes / 4));
+    const cache = {
+      deviceTable: table((address, expert) => [address, 0][expert] ?? address + 1),
+      hostTable: table((address, expert) => (expert === 0 ? 0 : address)),
+      spares: copyOf(pack("Spares", { offered, taken: 0, slots: slots.map((s) => s.address) })),
+      fetchCounts: copyOf(Uint8Array.of(0, 0, 0, 0, 0, wanted)),
+      fetched: zeros(8),
+    };
+
+    const cached = await layer.run(poolFor(2), { ...args, bank: layer.withoutFile(), cache });
+    expect(cached).toEqual(await layer.run(poolFor(2), args));
+    expect([...cache.fetched.ints.subarray(0, 1 + fetched.length)]).toEqual([
+      fetched.length,
+      ...fetched.map((expert) => FIRST_BLOCK + expert),
+    ]);
+    expect(cache.spares.ints[offsetOf("Spares", "taken") / 4]).toBe(fetched.length);
+    fetched.forEach((expert, i) =>
+      expect(Buffer.compare(slots[i].bytes, blocks[expert].bytes)).toBe(0),
+    );
+  });
+});
