@@ -1,5 +1,10 @@
 export type EngineErrorCode =
-  "invalid-option" | "invalid-input" | "bad-model" | "unsupported" | "no-memory" | "context-exceeded";
+  | "invalid-option"
+  | "invalid-input"
+  | "bad-model"
+  | "unsupported"
+  | "no-memory"
+  | "context-exceeded";
 
 /** Something that the caller can put right. The message names the cause and needs no stack. */
 export class EngineError extends Error {

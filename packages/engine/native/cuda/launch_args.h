@@ -1,4 +1,168 @@
 // What CUDA kernels take beyond an operation's own arguments: scratch memory and tiling.
+// Sixteen-bit floats appear as uint16_t, since the host compiler reads this file too.
 #pragma once
 
 #include "../common/experts.h"
+
+namespace moraine {
+
+struct CopyArgs {
+  const uint8_t* source;
+  uint8_t* target;
+  int32_t bytes;
+};
+REFLECT(CopyArgs, source, target, bytes);
+
+struct StampArgs {
+  uint64_t* nanoseconds;
+};
+REFLECT(StampArgs, nanoseconds);
+
+/** Rewrites a matrix, or rows of activations, in another format. */
+struct ConvertArgs {
+  Matrix matrix;
+  uint8_t* out;
+};
+REFLECT(ConvertArgs, matrix, out);
+
+// Decode windows
+
+/** How a matrix is dealt out: `lanes` threads to a row, `block_rows` rows to a block. */
+struct RowTiling {
+  int32_t lanes;
+  int32_t block_rows;
+  int32_t first_block;
+};
+REFLECT(RowTiling, lanes, block_rows, first_block);
+
+struct ProjectLaunch {
+  ProjectArgs op;
+  RowTiling tilings[kMaxProjections];
+  Residual residual;  // if it has data, the results are added there
+};
+REFLECT(ProjectLaunch, op, tilings, residual);
+
+struct HyperWindowLaunch {
+  HyperMixArgs op;
+  float* partials;  // [tokens, streams, down.rows + inject.rows], before the norm's division
+  float* inverses;  // [tokens, streams], one over each stream's RMS
+  int32_t up_lanes;
+};
+REFLECT(HyperWindowLaunch, op, partials, inverses, up_lanes);
+
+/** What becomes of a route. Only an expert's first route has a `source`, and none on the CPU. */
+struct RouteJob {
+  const uint8_t* source;
+  uint8_t* keep;  // the spare slot that a fetched expert stays in
+  int32_t next;   // the same expert's next route, or -1
+  int32_t on_cpu;
+};
+
+struct RoutePlan {
+  RouteJob jobs[kMaxRoutes];
+  uint32_t ticket;   // of the latest request to the CPU
+  int32_t waiting;   // whether this layer made one
+  int32_t given_up;  // whether a wait has timed out
+};
+REFLECT(RoutePlan, ticket);
+
+/** Rows of each matrix that a block takes. */
+struct ExpertTiling {
+  int32_t up_rows;
+  int32_t down_rows;
+};
+REFLECT(ExpertTiling, up_rows, down_rows);
+
+/** The shared expert of token t counts as route tokens * used + t. */
+struct ExpertsWindowLaunch {
+  ExpertsArgs op;
+  HandOff hand_off;
+  RoutePlan* plan;
+  float* hidden;   // [routes, hidden_stride]
+  float* outputs;  // [routes, width]
+  ExpertTiling routed;
+  ExpertTiling shared;
+  int32_t hidden_stride;
+};
+REFLECT(ExpertsWindowLaunch, op, hand_off, plan, hidden, outputs, routed, shared, hidden_stride);
+
+// Prefill
+
+/** Like ProjectArgs, with x and the matrices in BF16. */
+struct GemmArgs {
+  const uint16_t* x;
+  Matrix matrices[kMaxProjections];
+  float* outs[kMaxProjections];
+  int32_t tokens;
+};
+REFLECT(GemmArgs, x, matrices, outs, tokens);
+
+struct AddArgs {
+  const float* y;
+  Residual residual;
+  int32_t width;
+};
+REFLECT(AddArgs, y, residual, width);
+
+struct HyperPrefillLaunch {
+  HyperMixArgs op;
+  uint16_t* normed;     // [tokens, streams, width], BF16
+  const float* low;     // [tokens, down.rows]
+  uint16_t* activated;  // the same, BF16
+  const float* gates;   // [tokens, streams, width]
+};
+REFLECT(HyperPrefillLaunch, op, normed, low, activated, gates);
+
+/** Up to 64 routes to one expert: `count` entries of `order`, from `first`. */
+struct ExpertTile {
+  const uint8_t* block;
+  int32_t first;
+  int32_t count;
+};
+REFLECT(ExpertTile, block, first, count);
+
+struct ExpertsPrefillLaunch {
+  ExpertsArgs op;
+  const uint16_t* x;     // BF16, as are `hidden` and `outputs`
+  const int32_t* order;  // the routes, sorted by expert
+  const ExpertTile* tiles;
+  uint16_t* hidden;     // a row for each entry of `order`
+  uint16_t* outputs;    // a row for each route
+  const float* shared;  // the shared expert's output, or null
+};
+REFLECT(ExpertsPrefillLaunch, op, x, order, tiles, hidden, outputs, shared);
+
+struct DeltaPrefillLaunch {
+  DeltaNetArgs op;
+  float* mixed;  // [tokens, channels]: q, k and v after the convolution
+  float* rates;  // [tokens, heads, 4]: the decay, beta, padding
+};
+REFLECT(DeltaPrefillLaunch, op, mixed, rates);
+
+// Both
+
+struct NgramLaunch {
+  NgramMixArgs op;
+  float* matches;  // [tokens, streams]
+  float* normed;   // Z
+};
+REFLECT(NgramLaunch, op, matches, normed);
+
+/** The kernels after the first work on `count` tokens from `first`, to bound their scratch. */
+struct AttentionLaunch {
+  AttentionArgs op;
+  uint16_t* queries;        // [tokens, heads, width], F16
+  uint16_t* index_queries;  // [tokens, indexer heads, indexer width], F16
+  float* scores;            // [count, max_blocks]
+  int32_t* chosen;          // [count, budget], rising
+  float* partials;          // [count, heads, splits, width]
+  float* totals;            // [count, heads, splits, 2]: the largest score, the weights' sum
+  int32_t first;
+  int32_t count;
+  int32_t max_blocks;
+  int32_t splits;
+};
+REFLECT(AttentionLaunch, op, queries, index_queries, scores, chosen, partials, totals, first, count,
+        max_blocks, splits);
+
+}  // namespace moraine

@@ -82,6 +82,8 @@ export interface Runtime {
   readonly vocabularySize: number;
   readonly sequence: Sequence;
   counters(): Counters;
+  /** For each layer and expert, 1 if the expert is in a slot. */
+  expertMap(): { layers: number; experts: number; inSlot: Uint8Array };
   /** Generates `windows` more tokens; gives the mean milliseconds of each part of a window. */
   profile(last: number, sampler: Sampler, windows: number): Promise<Record<string, number>>;
   dispose(): Promise<void>;

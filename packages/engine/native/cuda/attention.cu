@@ -1,0 +1,183 @@
+// The softmax of AttentionArgs over the chosen positions, in F16 on tensor cores.
+// A warp takes one token, one key head and one split of the positions, 16 positions at a time. The
+// query heads that share the key head (up to 16) are the rows, so keys and values are read once,
+// straight into registers. `attention_merge` then joins the splits.
+
+#include "mma.cuh"
+#include "vector_cache.cuh"
+
+namespace moraine {
+
+/** The positions that a token attends to, as a list. */
+struct Visible {
+  const int32_t* chosen;
+  int ratio;
+  int in_blocks;  // how many entries come from chosen blocks
+  int tail;       // the position of the next entry
+  int count;
+
+  SHARED Visible(const AttentionLaunch& a, int token) {
+    const Indexer& indexer = a.op.indexer;
+    const int position = a.op.step->position + a.first + token;
+    const int blocks = competingBlocks(indexer, position);
+    chosen = rowOf(a.chosen, token, indexer.budget);
+    ratio = indexer.ratio;
+    in_blocks = blocks ? indexer.budget * ratio : 0;
+    tail = blocks * ratio;
+    count = in_blocks + position + 1 - tail;
+  }
+
+  /** Past the end, the last one again. */
+  SHARED int operator[](int i) const {
+    i = min(i, count - 1);
+    return i < in_blocks ? chosen[i / ratio] * ratio + i % ratio : tail + i - in_blocks;
+  }
+};
+
+/** The running softmax of rows g (0) and g + 8 (1). */
+template <int kWidth>
+struct RunningSoftmax {
+  float largest[2] = {-INFINITY, -INFINITY};
+  float total[2] = {};
+  float outputs[kWidth / 8][4] = {};  // piece 8c + j has entries 64c + 8 × column + j
+
+  /** Takes in 16 scores a row, and returns their weights as the next product's left side. */
+  SHARED uint4 weigh(const float (&scores)[2][4]) {
+    uint32_t weights[2][2];
+    UNROLL for (int row = 0; row < 2; ++row) {
+      float top = largest[row];
+      UNROLL for (int i = 0; i < 4; ++i) top = fmaxf(top, scores[i / 2][2 * row + i % 2]);
+      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
+      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
+      const float fade = __expf(largest[row] - top);
+      largest[row] = top;
+      total[row] *= fade;
+      UNROLL for (int half = 0; half < 2; ++half) {
+        const float first = __expf(scores[half][2 * row] - top);
+        const float second = __expf(scores[half][2 * row + 1] - top);
+        total[row] += first + second;
+        weights[half][row] = packHalves(first, second);
+      }
+      UNROLL for (float(&piece)[4] : outputs) {
+        piece[2 * row] *= fade;
+        piece[2 * row + 1] *= fade;
+      }
+    }
+    return {weights[0][0], weights[0][1], weights[1][0], weights[1][1]};
+  }
+
+  /** `values` are those of this place's four positions: 2p, 2p + 1, 2p + 8 and 2p + 9. */
+  template <KvFormat kFormat>
+  SHARED void add(uint4 weights, const uint8_t* const (&values)[4]) {
+    UNROLL for (int c = 0; c < kWidth / 64; ++c) {
+      Words v[4];
+      UNROLL for (int i = 0; i < 4; ++i) {
+        const uint4 eight = loadEight<kFormat>(values[i], kWidth, 64 * c + 8 * mmaGroup());
+        v[i] = {{eight.x, eight.y, eight.z, eight.w}};
+      }
+      UNROLL for (int j = 0; j < 8; ++j) {
+        const uint32_t halves = j % 2 ? 0x7632 : 0x5410;
+        mmaF16(outputs[8 * c + j], weights, pickBytes(v[0].at[j / 2], v[1].at[j / 2], halves),
+               pickBytes(v[2].at[j / 2], v[3].at[j / 2], halves));
+      }
+    }
+  }
+
+  SHARED void store(int row, float* partial) const {
+    UNROLL for (int i = 0; i < kWidth / 16; ++i) {
+      const int c = i / 4, column = i / 2 % 2, j = i % 2 * 4, k = 2 * row + column;
+      const auto* pieces = outputs + 8 * c + j;
+      store4(partial + 64 * c + 8 * (2 * mmaPlace() + column) + j,
+             {pieces[0][k], pieces[1][k], pieces[2][k], pieces[3][k]});
+    }
+  }
+};
+
+template <int kWidth, KvFormat kFormat>
+SHARED void attend(const AttentionLaunch& a) {
+  const AttentionArgs& op = a.op;
+  const int token = blockIdx.x, kv_head = blockIdx.y, split = blockIdx.z;
+  const int group = op.heads / op.kv_heads;
+  const Visible visible(a, token);
+  const uint4* queries[2];
+  UNROLL for (int row = 0; row < 2; ++row) {
+    const int head = kv_head * group + min(8 * row + mmaGroup(), group - 1);
+    const uint16_t* query = rowOf(a.queries, (a.first + token) * op.heads + head, kWidth);
+    queries[row] = reinterpret_cast<const uint4*>(query) + mmaPlace();
+  }
+
+  RunningSoftmax<kWidth> softmax;
+  int upcoming = visible[16 * split + laneId() % 16];
+  for (int first = 16 * split; first < visible.count; first += 16 * a.splits) {
+    const int own = upcoming * op.kv_heads + kv_head;
+    upcoming = visible[first + 16 * a.splits + laneId() % 16];
+    const auto vector = [&](const VectorCache& cache, int i) -> const uint8_t* {
+      return vectorAt(cache, __shfl_sync(kAllLanes, own, i));
+    };
+    const int p = 2 * mmaPlace();
+    const uint8_t* const keys[2] = {vector(op.keys, mmaGroup()), vector(op.keys, mmaGroup() + 8)};
+    const uint8_t* const values[4] = {vector(op.values, p), vector(op.values, p + 1),
+                                      vector(op.values, p + 8), vector(op.values, p + 9)};
+    float scores[2][4] = {};
+    UNROLL for (int i = 0; i < kWidth / 32; ++i) {
+      UNROLL for (int half = 0; half < 2; ++half) {
+        mmaEights(scores[half], queries[0][4 * i], queries[1][4 * i],
+                  loadEight<kFormat>(keys[half], kWidth, 32 * i + 8 * mmaPlace()));
+      }
+    }
+    UNROLL for (int i = 0; i < 8; ++i) {
+      float& score = scores[i / 4][i % 4];
+      score = first + i / 4 * 8 + p + i % 2 < visible.count ? score * op.scale : -INFINITY;
+    }
+    softmax.template add<kFormat>(softmax.weigh(scores), values);
+  }
+
+  UNROLL for (int row = 0; row < 2; ++row) {
+    const float total = laneSum(softmax.total[row], 4);
+    const int member = 8 * row + mmaGroup();
+    if (member >= group) continue;
+    const int index = (token * op.heads + kv_head * group + member) * a.splits + split;
+    softmax.store(row, rowOf(a.partials, index, kWidth));
+    if (mmaPlace() == 0) reinterpret_cast<float2*>(a.totals)[index] = {softmax.largest[row], total};
+  }
+}
+
+/** Grid: (tokens, key heads, splits), of one warp. */
+template <int kWidth>
+SHARED void attend(const AttentionLaunch& a) {
+  awaitInputs();
+  if (a.op.keys.format == kKvF16) return attend<kWidth, kKvF16>(a);
+  if (a.op.keys.format == kKvF32) return attend<kWidth, kKvF32>(a);
+  attend<kWidth, kKv8>(a);
+}
+
+KERNEL(attention_64, AttentionLaunch, 32) { attend<64>(a); }
+KERNEL(attention_128, AttentionLaunch, 32) { attend<128>(a); }
+KERNEL(attention_256, AttentionLaunch, 32) { attend<256>(a); }
+
+constexpr int kMaxSplits = 128;
+
+/** out, from the splits. Grid: tokens × heads, of `width` threads. With one split, in place. */
+KERNEL(attention_merge, AttentionLaunch, 256) {
+  __shared__ float2 totals[kMaxSplits];
+  awaitInputs();
+  const AttentionArgs& op = a.op;
+  const size_t row = static_cast<size_t>(a.first) * op.heads + blockIdx.x;
+  const float gate = op.gated ? sigmoid(rowOf(op.q, 2 * row + 1, op.width)[threadIdx.x]) : 1.0f;
+  for (int split = threadIdx.x; split < a.splits; split += blockDim.x) {
+    totals[split] = reinterpret_cast<const float2*>(a.totals)[blockIdx.x * a.splits + split];
+  }
+  __syncthreads();
+  float largest = -INFINITY, total = 0.0f, sum = 0.0f;
+#pragma unroll 16
+  for (int split = 0; split < a.splits; ++split) largest = fmaxf(largest, totals[split].x);
+#pragma unroll 32
+  for (int split = 0; split < a.splits; ++split) {
+    const float fade = __expf(totals[split].x - largest);
+    total = fmaf(fade, totals[split].y, total);
+    sum = fmaf(fade, rowOf(a.partials, blockIdx.x * a.splits + split, op.width)[threadIdx.x], sum);
+  }
+  rowOf(op.out, row, op.width)[threadIdx.x] = sum / total * gate;
+}
+
+}  // namespace moraine

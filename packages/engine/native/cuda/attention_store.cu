@@ -1,0 +1,114 @@
+// The first step of AttentionArgs: norm and turn every query and key, and fill the caches.
+// Grid: (tokens, groups of vectors), a warp to a vector.
+
+#include "vector_cache.cuh"
+
+namespace moraine {
+
+constexpr int kWarps = 4;
+constexpr int kMaxWidth = 256;
+
+/** A warp's vector, in shared memory. */
+struct Vector {
+  float* values;
+  int width;
+
+  SHARED void load(const float* source) const {
+#pragma unroll 8
+    for (int i = laneId(); i < width; i += 32) values[i] = source[i];
+  }
+
+  SHARED void normAndTurn(const float* gain, const AttentionArgs& op, int position) const {
+    if (gain) {
+      float squares = 0.0f;
+      for (int i = laneId(); i < width; i += 32) squares = fmaf(values[i], values[i], squares);
+      const float inverse = rsqrtf(laneSum(squares) / width + op.epsilon);
+#pragma unroll 8
+      for (int i = laneId(); i < width; i += 32) values[i] *= inverse * gain[i];
+    }
+    __syncwarp();
+    const Rope& rope = op.rope;
+    for (int i = laneId(); i < rope.pairs; i += 32) {
+      float& x = values[rope.adjacent ? 2 * i : i];
+      float& y = values[rope.adjacent ? 2 * i + 1 : i + rope.pairs];
+      float sine, cosine;
+      sincosf(position * rope.frequencies[i], &sine, &cosine);
+      const float turned = x * cosine - y * sine;
+      y = x * sine + y * cosine;
+      x = turned;
+    }
+    __syncwarp();
+  }
+
+  SHARED void store(const VectorCache& cache, size_t index) const {
+    storeVector(vectorAt(cache, index), cache.format, values, width);
+  }
+
+  SHARED void store(uint16_t* halves, size_t index) const {
+    storeVector(reinterpret_cast<uint8_t*>(rowOf(halves, index, width)), kKvF16, values, width);
+  }
+};
+
+/** Stores the key of the block that this token completes, if it does. */
+SHARED void storeBlockKey(const Vector& key, const AttentionArgs& op, int token) {
+  const Indexer& indexer = op.indexer;
+  const int start = op.step->position, position = start + token;
+  // A longer pass would overwrite rows that others still read; it remembers them afterwards.
+  if (op.tokens <= kMaxWindow) {
+    key.load(rowOf(indexer.k, token, key.width));
+    float* row = historyRow(indexer.history, position, key.width);
+    for (int i = laneId(); i < key.width; i += 32) row[i] = key.values[i];
+  }
+  if ((position + 1) % indexer.ratio != 0) return;
+  for (int i = laneId(); i < key.width; i += 32) {
+    float sum = 0.0f;
+#pragma unroll 4
+    for (int t = token + 1 - indexer.ratio; t <= token; ++t) {
+      sum += rowAt(indexer.k, indexer.history, key.width, start, t)[i];
+    }
+    key.values[i] = sum / indexer.ratio;
+  }
+  key.normAndTurn(indexer.k_norm, op, position + 1 - indexer.ratio);
+  key.store(indexer.keys, position / indexer.ratio);
+}
+
+/** The vectors are, in order: keys, values, the block key, queries, the indexer's queries. */
+KERNEL(attention_store, AttentionLaunch, 32 * kWarps) {
+  __shared__ float values[kWarps][kMaxWidth];
+  const AttentionArgs& op = a.op;
+  const Indexer& indexer = op.indexer;
+  if (threadIdx.x == 0 && blockIdx.x == 0 && blockIdx.y == 0) {
+    if (op.q_norm) prefetch(op.q_norm, 4 * op.width);
+    if (op.k_norm) prefetch(op.k_norm, 4 * op.width);
+    if (indexer.ratio) prefetch(indexer.q_norm, 4 * indexer.width);
+    prefetch(op.rope.frequencies, 4 * op.rope.pairs);
+  }
+  awaitInputs();
+  const int token = blockIdx.x, position = op.step->position + token;
+  const Vector vector{values[warpId()], op.width}, index_vector{values[warpId()], indexer.width};
+
+  int unit = blockIdx.y * kWarps + warpId();
+  if (unit < 2 * op.kv_heads) {
+    const bool is_key = unit < op.kv_heads;
+    const int head = unit % op.kv_heads;
+    vector.load(rowOf(is_key ? op.k : op.v, token * op.kv_heads + head, op.width));
+    if (is_key) vector.normAndTurn(op.k_norm, op, position);
+    vector.store(is_key ? op.keys : op.values, position * op.kv_heads + head);
+  } else if ((unit -= 2 * op.kv_heads) == 0) {
+    if (indexer.ratio) storeBlockKey(index_vector, op, token);
+  } else if (!op.out) {
+    return;
+  } else if (--unit < op.heads) {
+    const int row = token * op.heads + unit;
+    vector.load(rowOf(op.q, row, op.gated ? 2 * op.width : op.width));
+    vector.normAndTurn(op.q_norm, op, position);
+    vector.store(a.queries, row);
+  } else if ((unit -= op.heads) < indexer.heads) {
+    const int row = token * indexer.heads + unit;
+    index_vector.load(rowOf(indexer.q, row, indexer.width));
+    index_vector.normAndTurn(indexer.q_norm, op, position);
+    index_vector.store(a.index_queries, row);
+  }
+}
+
+}  // namespace moraine

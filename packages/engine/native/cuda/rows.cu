@@ -1,0 +1,101 @@
+// The small operations on rows of activations, and the plumbing of a recorded program.
+
+#include "threads.cuh"
+
+namespace moraine {
+
+/** The block writes norm(x; gain), or zeros for a null x. */
+SHARED void normRow(float* out, const float* x, const float* gain, int width, float epsilon) {
+  const float inverse = x ? inverseRms(x, width, epsilon) : 0.0f;
+  for (int i = 4 * threadIdx.x; i < width; i += 4 * blockDim.x) {
+    store4(out + i, x ? load4(x + i) * inverse * load4(gain + i) : float4{});
+  }
+}
+
+/** Grid: tokens. */
+KERNEL(norm_rows, NormArgs, 256) {
+  awaitInputs();
+  normRow(rowOf(a.out, blockIdx.x, a.width), rowOf(a.x, blockIdx.x, a.width), a.gain, a.width,
+          a.epsilon);
+}
+
+/** Grid: a block for each token and stream. */
+KERNEL(draft_input, DraftInputArgs, 256) {
+  awaitInputs();
+  const int token = blockIdx.x / a.streams, offset = blockIdx.x % a.streams * a.width;
+  const float* hidden = rowAt(a.hidden, a.history, a.streams * a.width, a.step->position, token - 1);
+  float* out = rowOf(a.out, blockIdx.x, 2 * a.width);
+  normRow(out, rowOf(a.embedding, token, a.width), a.embedding_norm, a.width, a.epsilon);
+  normRow(out + a.width, hidden ? hidden + offset : nullptr, a.hidden_norm + offset, a.width,
+          a.epsilon);
+}
+
+/** Grid: a thread for each entry. */
+KERNEL(gate_rows, GateArgs, 256) {
+  awaitInputs();
+  const size_t i = threadInGrid();
+  if (i < a.count) a.out[i] = silu(a.gate[i]) * a.up[i];
+}
+
+/** Grid: tokens. */
+KERNEL(add_rows, AddArgs, 256) {
+  awaitInputs();
+  for (int i = 4 * threadIdx.x; i < a.width; i += 4 * blockDim.x) {
+    addToResidual(a.residual, a.width, blockIdx.x, i, load4(rowOf(a.y, blockIdx.x, a.width) + i));
+  }
+}
+
+/** Grid: (a thread for each entry, the rows to keep, last first). */
+KERNEL(remember, RememberArgs, 256) {
+  awaitInputs();
+  const int token = a.tokens - 1 - blockIdx.y, i = threadInGrid();
+  if (i >= a.width) return;
+  historyRow(a.history, a.step->position + token, a.width)[i] = rowOf(a.rows, token, a.width)[i];
+}
+
+/** Grid: (buckets, tokens). Each round finds the best logit below the last round's. */
+KERNEL(candidates, CandidatesArgs, 256) {
+  __shared__ unsigned long long best[kBucketDepth];
+  awaitInputs();
+  const float* logits = rowOf(a.logits, blockIdx.y, a.vocabulary);
+  if (threadIdx.x < kBucketDepth) best[threadIdx.x] = 0;
+  __syncthreads();
+  for (int round = 0; round < kBucketDepth; ++round) {
+    const unsigned long long limit = round ? best[round - 1] : ~0ull;
+    unsigned long long own = 0;
+#pragma unroll 8
+    for (int id = blockIdx.x + kBuckets * threadIdx.x; id < a.vocabulary;
+         id += kBuckets * blockDim.x) {
+      const unsigned long long key = uint64_t{orderedKey(logits[id])} << 32 | ~uint32_t(id);
+      if (key < limit) own = max(own, key);
+    }
+    const uint32_t top = __reduce_max_sync(kAllLanes, uint32_t(own >> 32));
+    if (own >> 32 == top) atomicMax(&best[round], own);
+    __syncthreads();
+  }
+  if (threadIdx.x >= kBucketDepth) return;
+  const int id = ~uint32_t(best[threadIdx.x]);
+  const int place = (blockIdx.y * kBuckets + blockIdx.x) * kBucketDepth + threadIdx.x;
+  a.ids[place] = id;
+  a.best[place] = id < 0 ? -INFINITY : logits[id];
+}
+
+/**
+ * Small transfers to and from pinned RAM go through a kernel, so that they do not queue behind
+ * experts on the copy engine. Grid: a thread for each 16 bytes.
+ */
+KERNEL(copy_bytes, CopyArgs, 256) {
+  awaitInputs();
+  const size_t i = threadInGrid();
+  if (16 * i >= a.bytes) return;
+  reinterpret_cast<uint4*>(a.target)[i] = __ldcv(reinterpret_cast<const uint4*>(a.source) + i);
+}
+
+/** Notes when the previous kernel ended, without keeping the next from starting early. */
+KERNEL(stamp, StampArgs, 32) {
+  releaseNextKernel();
+  awaitPreviousKernel();
+  *a.nanoseconds = nanoseconds();
+}
+
+}  // namespace moraine

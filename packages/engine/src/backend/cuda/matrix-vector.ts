@@ -1,0 +1,158 @@
+// The launches of a decode window's matrix kernels: how rows are dealt out to threads, and how much
+// shared memory that takes. The threads to a row fix the order of its sum, so they depend on the
+// matrix alone, never on the window or the card.
+
+import { blockFormat, type TensorType } from "@moraine/gguf";
+import type { Arena, Pointer } from "../../ops/memory.ts";
+import type { Matrix, Operations, Residual } from "../../ops/operations.ts";
+import type { KernelCall } from "./kernels.ts";
+import { requireOnCuda, requireRoutable } from "./shared-kernels.ts";
+
+const THREADS = 256;
+/** What every supported card offers a block, less the kernels' own few kilobytes. */
+const SHARED_BYTES = 94 * 1024;
+const WIDE_SLICES = new Set<TensorType>(["Q2_0", "Q2_K", "Q3_K", "Q6_K"]);
+
+const isFloat = ({ type }: Matrix): boolean => blockFormat(type).weights === 1;
+
+/** Enough that each takes about `slices` slices of the row. */
+function lanesFor(matrix: Matrix, slices: number, most = 32): number {
+  const sliceWeights = isFloat(matrix) ? 8 : WIDE_SLICES.has(matrix.type) ? 64 : 32;
+  const lanes = 2 ** Math.ceil(Math.log2(matrix.columns / sliceWeights / slices));
+  return Math.max(1, Math.min(lanes, most));
+}
+
+/** One token of a StagedInput (row_dot.cuh). */
+function inputBytes(matrix: Matrix, columns = matrix.columns): number {
+  const runs = columns / 16;
+  return isFloat(matrix) ? 4 * columns : 24 * ((runs + (runs >> 3) + 1) & ~1);
+}
+
+function checkShared(bytes: number): number {
+  requireOnCuda(bytes <= SHARED_BYTES, "a matrix with rows this long");
+  return bytes;
+}
+
+/** A kernel takes 1 or 4 tokens at a time. */
+function tokenTiles(tokens: number, bytesPerToken: number) {
+  const tile = tokens > 1 && 4 * bytesPerToken <= SHARED_BYTES ? 4 : 1;
+  return { tile, tiles: Math.ceil(tokens / tile), sharedBytes: checkShared(tile * bytesPerToken) };
+}
+
+export function project(
+  op: Operations["Project"],
+  multiprocessors: number,
+  residual: Residual | null = null,
+): KernelCall {
+  const shapes = op.matrices.map((matrix) => {
+    const lanes = lanesFor(matrix, Number(process.env.T_SLICES ?? 5));
+    return { lanes, passes: Math.ceil((matrix.rows * lanes) / THREADS) };
+  });
+  const allPasses = shapes.reduce((sum, { passes }) => sum + passes, 0);
+  // Half-filling the card leaves room for the next kernel to start; only a long one fills it.
+  const blocksEach = allPasses > 32 * multiprocessors ? 4 : Number(process.env.T_BLOCKS ?? 2);
+  const blockPasses = Math.ceil(allPasses / (blocksEach * multiprocessors - shapes.length + 1));
+  let blocks = 0;
+  const tilings = shapes.map(({ lanes, passes }) => {
+    const firstBlock = blocks;
+    blocks += Math.ceil(passes / blockPasses);
+    return { lanes, blockRows: (blockPasses * THREADS) / lanes, firstBlock };
+  });
+  const bytes = Math.max(...op.matrices.map((matrix) => inputBytes(matrix)));
+  const { tile, tiles, sharedBytes } = tokenTiles(op.tokens, bytes);
+  return {
+    kernel: `project/project_${tile}`,
+    struct: "ProjectLaunch",
+    args: { op, tilings, residual },
+    grid: [blocks, tiles],
+    threads: THREADS,
+    sharedBytes,
+  };
+}
+
+export function hyperMix(op: Operations["HyperMix"], scratch: Arena): KernelCall[] {
+  const { tokens, streams, width, down, up, inject } = op;
+  const readers = inject ? [down, inject] : [down];
+  for (const { type } of readers) {
+    requireOnCuda(width % Math.max(8, blockFormat(type).weights) === 0, `${type} across streams`);
+  }
+  const upLanes = lanesFor(up, 3, 4);
+  const args = {
+    op,
+    partials: scratch.tensor(tokens * streams, down.rows + (inject?.rows ?? 0)),
+    inverses: scratch.tensor(tokens, streams),
+    upLanes,
+  };
+  const launch = { struct: "HyperWindowLaunch", args, threads: THREADS };
+  const first = tokenTiles(tokens, Math.max(...readers.map((m) => inputBytes(m, width))));
+  const rowGroups = readers.reduce((sum, { rows }) => sum + Math.ceil(rows / (THREADS / 32)), 0);
+  const second = tokenTiles(tokens, 4 * down.rows + inputBytes(up));
+  const entries = Math.floor(THREADS / upLanes / streams);
+  return [
+    {
+      kernel: `hyper_window/hyper_down_${first.tile}`,
+      ...launch,
+      grid: [rowGroups + 1, first.tiles, streams],
+      sharedBytes: first.sharedBytes,
+    },
+    {
+      kernel: `hyper_window/hyper_up_${second.tile}`,
+      ...launch,
+      grid: [Math.ceil(width / entries), second.tiles],
+      sharedBytes: second.sharedBytes,
+    },
+  ];
+}
+
+const TILE_BYTES = 24 * 1024;
+
+/** A block's rows of these matrices: as many as fit, up to `most`, starting on 16 bytes. */
+function expertTile(matrices: readonly Matrix[], most: number) {
+  const bytesOfRow = matrices.reduce((sum, { rowBytes }) => sum + rowBytes, 0);
+  const aligned = (rows: number) => matrices.every(({ rowBytes }) => (rows * rowBytes) % 16 === 0);
+  let rows = most;
+  while (rows > 1 && rows * bytesOfRow > TILE_BYTES && aligned(rows / 2)) rows /= 2;
+  const [first] = matrices;
+  const mixed = matrices.some((matrix) => isFloat(matrix) !== isFloat(first));
+  requireOnCuda(!mixed, "an expert with only one of gate and up quantised");
+  const bytes = checkShared(rows * bytesOfRow + inputBytes(first));
+  return { rows, tiles: Math.ceil(first.rows / rows), bytes };
+}
+
+export function experts(
+  op: Operations["Experts"],
+  scratch: Arena,
+  handOff: { handOff: object; plan: Pointer } | undefined,
+): KernelCall[] {
+  requireRoutable(op);
+  const { tokens, bank } = op;
+  const routed = { gate: bank.gate.matrix, up: bank.up.matrix, down: bank.down.matrix };
+  const kinds = op.shared ? [routed, op.shared] : [routed];
+  const ups = kinds.map(({ gate, up }) => expertTile([gate, up], 16));
+  const downs = kinds.map(({ down }) => expertTile([down], Number(process.env.T_DOWN ?? 64)));
+  const tilings = kinds.map((_, i) => ({ upRows: ups[i].rows, downRows: downs[i].rows }));
+  const routes = tokens * (op.used + kinds.length - 1);
+  const hiddenStride = Math.max(...kinds.map(({ gate }) => gate.rows));
+  const args = {
+    op,
+    ...handOff,
+    hidden: scratch.tensor(routes, hiddenStride),
+    outputs: scratch.tensor(routes, op.x.width),
+    routed: tilings[0],
+    shared: tilings[1] ?? null,
+    hiddenStride,
+  };
+  const launch = { struct: "ExpertsWindowLaunch", args };
+  const over = (tiles: typeof ups) => ({
+    grid: [Math.max(...tiles.map((tile) => tile.tiles)), routes] as const,
+    threads: 128,
+    sharedBytes: Math.max(...tiles.map((tile) => tile.bytes)),
+  });
+  const entries = [Math.ceil(op.x.width / THREADS), tokens] as const;
+  return [
+    { kernel: "routing/route_window", ...launch, grid: [1], threads: THREADS },
+    { kernel: "experts_window/experts_up", ...launch, ...over(ups) },
+    { kernel: "experts_window/experts_down", ...launch, ...over(downs) },
+    { kernel: "routing/combine_window", ...launch, grid: entries, threads: THREADS },
+  ];
+}

@@ -1,0 +1,113 @@
+// The CPU's end of a window's misses, and how they are split between it and the link.
+
+import type { CudaDevice, CudaStream, DeviceBuffer, HostMemory } from "@moraine/cuda-runtime";
+import type { ExpertCache } from "@moraine/expert-cache";
+import { MAX_ROUTES, MAX_WINDOW, type ExpertBank } from "../../ops/operations.ts";
+import type { Pool } from "../addon.ts";
+import { allocatePinned } from "../pinned.ts";
+import { offsetOf, pack, sizeOf } from "../structs.ts";
+
+/** The round trip through the mailbox, which the pool's own clock does not see. */
+const HAND_OFF_MICROSECONDS = 5;
+/** A fetched expert stays and may hit later, which pays back this much of its time. */
+const FETCH_DISCOUNT = Number(process.env.T_DISCOUNT ?? 0.6);
+const PROBE_BYTES = 32 * 2 ** 20;
+
+/** For each number of misses in a layer, how many to fetch so that both sides finish together. */
+export function splitMisses(fetchTime: number, computeTime: number, counts: Uint8Array): void {
+  const time = (misses: number, fetched: number): number =>
+    Math.max(
+      fetched * fetchTime * FETCH_DISCOUNT,
+      fetched < misses ? HAND_OFF_MICROSECONDS + (misses - fetched) * computeTime : 0,
+    );
+  for (let misses = 1, fetched = 0; misses < counts.length; misses++) {
+    if (time(misses, fetched + 1) <= time(misses, fetched)) fetched++;
+    counts[misses] = fetched;
+  }
+}
+
+async function linkBytesPerMicrosecond(device: CudaDevice, stream: CudaStream): Promise<number> {
+  const [source, target] = [
+    await allocatePinned(device, PROBE_BYTES),
+    device.allocate(PROBE_BYTES),
+  ];
+  const [start, end] = [0, 1].map(() => device.createEvent({ timing: true }));
+  stream.copy(target, source);
+  stream.record(start);
+  stream.copy(target, source);
+  stream.record(end);
+  await stream.synchronize();
+  const microseconds = 1000 * end.millisecondsSince(start);
+  for (const resource of [source, target, start, end]) resource.free();
+  return PROBE_BYTES / microseconds;
+}
+
+export class MissServer {
+  readonly fetchCounts = new Uint8Array(MAX_ROUTES + 1);
+  /** Set to skip the hand-off while every expert has a slot. */
+  idle = true;
+  private fetchTime = 0;
+  private computeTime = 0;
+  private readonly timedOut: Uint8Array;
+
+  private constructor(
+    private readonly pool: Pool,
+    readonly handOff: Record<"mailbox" | "inputs" | "outputs", HostMemory>,
+    readonly plan: DeviceBuffer,
+    private readonly linkRate: number,
+  ) {
+    this.timedOut = handOff.mailbox.slice(offsetOf("Mailbox", "timed_out"), 1).view();
+  }
+
+  /** Open it before the slots take the last of the VRAM: timing the link borrows some. */
+  static async open(device: CudaDevice, stream: CudaStream, pool: Pool, width: number) {
+    const handOff = {
+      mailbox: await allocatePinned(device, sizeOf("Mailbox")),
+      inputs: await allocatePinned(device, 4 * MAX_WINDOW * width),
+      outputs: await allocatePinned(device, 4 * MAX_ROUTES * width),
+    };
+    const plan = device.allocate(sizeOf("RoutePlan"));
+    stream.fill(plan, 0);
+    return new MissServer(pool, handOff, plan, await linkBytesPerMicrosecond(device, stream));
+  }
+
+  attach(banks: readonly ExpertBank[], cache: ExpertCache): void {
+    const onHost = Object.fromEntries(
+      Object.entries(this.handOff).map(([name, { hostAddress }]) => [
+        name,
+        { address: hostAddress },
+      ]),
+    );
+    const packed = banks.map((bank) => pack("ExpertBank", bank));
+    this.pool.attach(pack("HandOff", onHost), packed, cache.hostTable.hostAddress);
+    const meanBytes = banks.reduce((sum, bank) => sum + bank.blockBytes, 0) / banks.length;
+    this.computeTime = this.fetchTime = meanBytes / this.linkRate;
+    splitMisses(this.fetchTime, this.computeTime, this.fetchCounts);
+    this.idle = false;
+  }
+
+  serve(): void {
+    if (!this.idle) this.pool.serve();
+  }
+
+  /** Call when the window has ended. Follows the CPU's rate, which other programs can change. */
+  rest(): void {
+    if (this.idle) return;
+    const { experts, microseconds } = this.pool.rest();
+    if (this.timedOut[0]) throw new Error("the GPU timed out waiting for the CPU's experts");
+    // With no work to measure, the estimate drifts down until the CPU gets another try.
+    const sample = experts ? microseconds / experts : 0.9 * this.computeTime;
+    this.computeTime += (Math.min(sample, 4 * this.computeTime) - this.computeTime) / 16;
+    splitMisses(this.fetchTime, this.computeTime, this.fetchCounts);
+    if (process.env.T_LOG && Math.random() < 0.004)
+      console.error(
+        "cpu",
+        this.computeTime.toFixed(1),
+        "link",
+        this.fetchTime.toFixed(1),
+        "experts",
+        experts,
+        this.fetchCounts.slice(0, 8).join(),
+      );
+  }
+}

@@ -1,0 +1,242 @@
+// A prefill chunk on CUDA: plain launches on tensor cores, with a pause in each layer for the host
+// to sort the routes and bring the experts.
+
+import type { HostMemory } from "@moraine/cuda-runtime";
+import { offsetBy, type Arena, type Pointer, type Region, type Tensor } from "../../ops/memory.ts";
+import {
+  MAX_WINDOW,
+  type ExpertBank,
+  type Matrix,
+  type Operations,
+  type Program,
+  type Recorder,
+} from "../../ops/operations.ts";
+import { ringShape, scheduleBytes, TILE_BYTES } from "./expert-stream.ts";
+import type { Gpu } from "./gpu.ts";
+import { threadEach, type KernelCall } from "./kernels.ts";
+import { project } from "./matrix-vector.ts";
+import {
+  copyBytes,
+  piecesOf,
+  remember,
+  requireDeltaWidth,
+  requireRoutable,
+  sharedLowerings,
+} from "./shared-kernels.ts";
+import { pointerTo } from "./window-recorder.ts";
+
+const GEMM_TILE = 128;
+const GEMM_SHARED_BYTES = 96 * 1024;
+const EXPERT_SHARED_BYTES = 64 * 1024;
+/** A larger matrix, which only a head is, is not worth a BF16 copy. */
+const MOST_CONVERTED_WEIGHTS = 2 ** 27;
+
+type Step = KernelCall | ((gpu: Gpu) => void | Promise<void>);
+
+export class PrefillRecorder implements Recorder {
+  private readonly steps: Step[] = [];
+  private readonly banks: ExpertBank[] = [];
+  private readonly ring: Region;
+  private readonly lowerings: { [Name in keyof Operations]: (args: Operations[Name]) => Step[] };
+
+  constructor(
+    readonly scratch: Arena,
+    private readonly gpu: Gpu | undefined,
+    private readonly tokens: number,
+    allBanks: readonly ExpertBank[],
+  ) {
+    this.ring = scratch.reserve(ringShape(allBanks, tokens).bytes);
+    this.lowerings = {
+      ...sharedLowerings(scratch, 1),
+      Project: (op) => this.project(op),
+      ProjectAdd: ({ x, matrix, residual }) => {
+        const y = scratch.tensor(x.rows, matrix.rows);
+        const args = { y, residual, width: y.width };
+        return [
+          ...this.project({ x, matrices: [matrix], outs: [y], count: 1, tokens: x.rows }),
+          { kernel: "rows/add_rows", struct: "AddArgs", args, grid: [x.rows], threads: 256 },
+        ];
+      },
+      HyperMix: (op) => this.hyperMix(op),
+      DeltaNet: (op) => this.deltaNet(op),
+      Experts: (op) => this.experts(op),
+    };
+  }
+
+  emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void {
+    this.scratch.scope(() => this.steps.push(...this.lowerings[name](args)));
+  }
+
+  input(bytes: number, source: () => HostMemory): Pointer {
+    const region = this.scratch.reserve(bytes);
+    this.steps.push(copyBytes(region, pointerTo(source), bytes));
+    return region;
+  }
+
+  output(_bytes: number, target: () => HostMemory): Pointer {
+    return pointerTo(target);
+  }
+
+  call(queue: () => void): void {
+    this.steps.push(queue);
+  }
+
+  finish(): Program {
+    const gpu = this.gpu!;
+    return {
+      run: async (meanwhile) => {
+        try {
+          gpu.experts?.begin(this.banks, this.tokens, this.ring.memory);
+          for (const step of this.steps) {
+            if (typeof step === "function") await step(gpu);
+            else gpu.kernels.launch(gpu.stream, step);
+          }
+          meanwhile?.();
+        } finally {
+          await Promise.all([gpu.stream.synchronize(), gpu.experts?.end()]);
+        }
+      },
+      timings: () => ({}),
+      free() {},
+    };
+  }
+
+  private toBf16(x: Tensor): { rounded: Pointer; step: Step } {
+    const out = this.scratch.reserve(2 * x.rows * x.width);
+    const matrix = { data: x, format: 0, rows: x.rows, columns: x.width, rowBytes: 4 * x.width };
+    const shape = threadEach((x.rows * x.width) / 8);
+    const args = { matrix, out };
+    return {
+      rounded: out,
+      step: { kernel: "convert/floats_to_bf16", struct: "ConvertArgs", args, ...shape },
+    };
+  }
+
+  /** outs = matrices · x, for an x in BF16. Other matrices are converted first, into scratch. */
+  private gemm(x: Pointer, stored: readonly Matrix[], outs: readonly Tensor[]): Step[] {
+    const steps: Step[] = [];
+    const tokens = outs[0].rows;
+    this.scratch.scope(() => {
+      const matrices = stored.map((matrix) => {
+        if (matrix.type === "BF16") return matrix;
+        const out = this.scratch.reserve(2 * matrix.rows * matrix.columns);
+        const conversion = { struct: "ConvertArgs", args: { matrix, out }, ...piecesOf(matrix) };
+        steps.push({ kernel: "convert/weights_to_bf16", ...conversion });
+        return { ...matrix, data: out };
+      });
+      const tiles = stored.reduce((sum, { rows }) => sum + Math.ceil(rows / GEMM_TILE), 0);
+      steps.push({
+        kernel: "gemm/gemm",
+        struct: "GemmArgs",
+        args: { x, matrices, outs, tokens },
+        grid: [tiles, Math.ceil(tokens / GEMM_TILE)],
+        threads: 128,
+        sharedBytes: GEMM_SHARED_BYTES,
+      });
+    });
+    return steps;
+  }
+
+  private project(op: Operations["Project"]): Step[] {
+    if (op.matrices.some(({ rows, columns }) => rows * columns > MOST_CONVERTED_WEIGHTS)) {
+      return [project(op, this.gpu?.device.multiprocessors ?? 64)];
+    }
+    const { rounded, step } = this.toBf16(op.x);
+    return [step, ...this.gemm(rounded, op.matrices, op.outs)];
+  }
+
+  private hyperMix(op: Operations["HyperMix"]): Step[] {
+    const { tokens, streams, down, up, inject } = op;
+    const args = {
+      op,
+      normed: this.scratch.reserve(2 * tokens * up.rows),
+      low: this.scratch.tensor(tokens, down.rows),
+      activated: this.scratch.reserve(2 * tokens * down.rows),
+      gates: this.scratch.tensor(tokens, up.rows),
+    };
+    const launch = { struct: "HyperPrefillLaunch", args };
+    return [
+      { kernel: "hyper_prefill/hyper_norm", ...launch, grid: [tokens * streams], threads: 256 },
+      ...this.gemm(args.normed, inject ? [down, inject] : [down], [args.low, op.gains]),
+      { kernel: "hyper_prefill/hyper_activate", ...launch, grid: [tokens], threads: 128 },
+      ...this.gemm(args.activated, [up], [args.gates]),
+      { kernel: "hyper_prefill/hyper_blend", ...launch, grid: [tokens], threads: 256 },
+    ];
+  }
+
+  private deltaNet(op: Operations["DeltaNet"]): Step[] {
+    requireDeltaWidth(op);
+    const { tokens, heads, width, qkv } = op;
+    const mixed = this.scratch.tensor(tokens, qkv.width);
+    const args = { op, mixed, rates: this.scratch.tensor(tokens, 4 * heads) };
+    const launch = { struct: "DeltaPrefillLaunch", args };
+    return [
+      { kernel: "delta_net/delta_prepare", ...launch, grid: [tokens], threads: 512 },
+      ...remember({ ...op, rows: qkv, width: qkv.width }),
+      { kernel: "delta_net/delta_scan", ...launch, grid: [heads, width / 32], threads: width },
+      { kernel: "delta_net/delta_finish", ...launch, grid: [tokens], threads: 512 },
+    ];
+  }
+
+  private sharedExpert({ shared }: Operations["Experts"], x: Pointer, out: Tensor): Step[] {
+    if (!shared) return [];
+    const [gate, up] = [0, 1].map(() => this.scratch.tensor(out.rows, shared.gate.rows));
+    return [
+      ...this.gemm(x, [shared.gate, shared.up], [gate, up]),
+      ...this.lowerings.Gate({ gate, up, out: gate, count: gate.rows * gate.width }),
+      ...this.project({
+        x: gate,
+        matrices: [shared.down],
+        outs: [out],
+        count: 1,
+        tokens: out.rows,
+      }),
+    ];
+  }
+
+  private experts(op: Operations["Experts"]): Step[] {
+    requireRoutable(op);
+    const { tokens, bank, x } = op;
+    this.banks.push(bank);
+    const [routes, hiddenWidth] = [tokens * op.used, bank.gate.matrix.rows];
+    const { rounded, step: round } = this.toBf16(x);
+    const shared = this.scratch.tensor(tokens, x.width);
+    const schedule = this.scratch.reserve(scheduleBytes(bank, tokens));
+    const args = {
+      op,
+      x: rounded,
+      order: schedule,
+      tiles: null,
+      hidden: this.scratch.reserve(2 * routes * hiddenWidth),
+      outputs: this.scratch.reserve(2 * routes * x.width),
+      shared: op.shared && shared,
+    };
+    const struct = "ExpertsPrefillLaunch";
+
+    const runRouted = async ({ experts, kernels, stream }: Gpu): Promise<void> => {
+      const { memory, tilesOffset, batches } = await experts!.schedule(bank);
+      kernels.launch(stream, copyBytes(schedule, memory, schedule.bytes));
+      for (const { firstTile, tiles } of batches) {
+        const first = offsetBy(schedule, tilesOffset + firstTile * TILE_BYTES);
+        const shape = { threads: 128, sharedBytes: EXPERT_SHARED_BYTES };
+        const launch = (kernel: KernelCall["kernel"], blocks: number): void => {
+          const batch = { ...args, tiles: first };
+          kernels.launch(stream, { kernel, struct, args: batch, grid: [blocks, tiles], ...shape });
+        };
+        launch("experts_prefill/experts_up_prefill", Math.ceil(hiddenWidth / 64));
+        launch("experts_prefill/experts_down_prefill", Math.ceil(x.width / 128));
+      }
+    };
+    const routing = { grid: [Math.ceil(tokens / MAX_WINDOW)], threads: 256 } as const;
+    const hostRoutes = pointerTo(() => this.gpu!.experts!.routes);
+    return [
+      { kernel: "routing/route_prefill", struct: "ExpertsArgs", args: op, ...routing },
+      copyBytes(hostRoutes, op.routes, 4 * routes),
+      ({ experts }) => experts!.routed(),
+      round,
+      ...this.sharedExpert(op, rounded, shared),
+      runRouted,
+      { kernel: "routing/combine_prefill", struct, args, grid: [tokens], threads: 256 },
+    ];
+  }
+}

@@ -1,0 +1,130 @@
+// A decode window on CUDA: one graph of kernels, each of which starts before the last has ended.
+
+import type { HostBuffer, HostMemory } from "@moraine/cuda-runtime";
+import { offsetBy, type Arena, type Pointer } from "../../ops/memory.ts";
+import type { Operations, Program, Recorder, Timings } from "../../ops/operations.ts";
+import type { Gpu } from "./gpu.ts";
+import type { KernelCall } from "./kernels.ts";
+import { experts, hyperMix, project } from "./matrix-vector.ts";
+import { copyBytes, requireDeltaWidth, sharedLowerings, type Lowering } from "./shared-kernels.ts";
+
+const ATTENTION_SPLITS = 64;
+export const MAX_STAMPS = 4096;
+
+/** What a benchmark calls a kernel's time, where its own name would not tell. */
+const PART_NAMES: Record<string, string> = {
+  combine_window: "experts: waiting for the CPU, summing",
+  experts_up: "experts: gate and up, with fetches",
+  experts_down: "experts: down, with fetches",
+  route_window: "experts: routing",
+  copy_bytes: "inputs and outputs",
+};
+
+function partOf({ kernel, args }: KernelCall): string {
+  const name = kernel.split("/")[1].replace(/_\d+$/, "");
+  if (name === "project") {
+    return `dense: ${(args as { op: Operations["Project"] }).op.matrices[0].role}`;
+  }
+  return PART_NAMES[name] ?? name.replace("_", ": ");
+}
+
+export const pointerTo = (memory: () => HostMemory): Pointer => ({
+  get address() {
+    return memory().address;
+  },
+});
+
+export class WindowRecorder implements Recorder {
+  private readonly calls: KernelCall[] = [];
+  private readonly outputs: KernelCall[] = [];
+  private readonly stamps: Pointer;
+  private readonly lowerings: { [Name in keyof Operations]: Lowering<Name> };
+
+  constructor(
+    readonly scratch: Arena,
+    private readonly gpu: Gpu | undefined,
+    private readonly timed: boolean,
+  ) {
+    this.stamps = scratch.reserve(8 * MAX_STAMPS);
+    const multiprocessors = gpu?.device.multiprocessors ?? 64;
+    this.lowerings = {
+      ...sharedLowerings(scratch, ATTENTION_SPLITS),
+      Project: (op) => [project(op, multiprocessors)],
+      ProjectAdd: ({ matrix, residual, ...op }) => [
+        project({ ...op, matrices: [matrix], outs: [], count: 1 }, multiprocessors, residual),
+      ],
+      HyperMix: (op) => hyperMix(op, scratch),
+      Experts: (op) => experts(op, scratch, gpu?.misses),
+      DeltaNet(args) {
+        requireDeltaWidth(args);
+        const shape = { grid: [args.heads], threads: args.width ** 2 / 32 } as const;
+        return [{ kernel: "delta_net/delta_window", struct: "DeltaNetArgs", args, ...shape }];
+      },
+    };
+  }
+
+  emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void {
+    this.scratch.scope(() => this.calls.push(...this.lowerings[name](args)));
+  }
+
+  input(bytes: number, source: () => HostMemory): Pointer {
+    const region = this.scratch.reserve(bytes);
+    this.calls.push(copyBytes(region, pointerTo(source), bytes));
+    return region;
+  }
+
+  output(bytes: number, target: () => HostMemory): Pointer {
+    const region = this.scratch.reserve(bytes);
+    this.outputs.push(copyBytes(pointerTo(target), region, bytes));
+    return region;
+  }
+
+  call(): never {
+    throw new Error("a graph cannot call the host");
+  }
+
+  finish(): Program {
+    const { stream, kernels, misses, stamps } = this.gpu!;
+    const work = [...this.calls, ...this.outputs];
+    const calls = this.timed ? this.withStamps(work, stamps) : work;
+    for (const { kernel } of calls) kernels.find(kernel);
+    const overlap = !process.env.T_NO_PDL;
+    const graph = stream.capture(() => {
+      calls.forEach((call, i) => kernels.launch(stream, call, overlap && i > 0));
+    });
+    return {
+      async run(meanwhile) {
+        stream.replay(graph);
+        misses.serve();
+        try {
+          meanwhile?.();
+        } finally {
+          await stream.synchronize().finally(() => misses.rest());
+        }
+      },
+      timings() {
+        const bytes = stamps.view();
+        const times = new BigUint64Array(bytes.buffer, bytes.byteOffset, work.length + 1);
+        const timings: Timings = {};
+        work.map(partOf).forEach((part, i) => {
+          timings[part] = (timings[part] ?? 0) + Number(times[i + 1] - times[i]) / 1e6;
+        });
+        return timings;
+      },
+      free: () => graph.free(),
+    };
+  }
+
+  private withStamps(calls: readonly KernelCall[], target: HostBuffer): KernelCall[] {
+    if (calls.length >= MAX_STAMPS) throw new RangeError("this model has too many kernels to time");
+    const stamp = (i: number): KernelCall => ({
+      kernel: "rows/stamp",
+      struct: "StampArgs",
+      args: { nanoseconds: offsetBy(this.stamps, 8 * i) },
+      grid: [1],
+      threads: 1,
+    });
+    const stamped = calls.flatMap((call, i) => [call, stamp(i + 1)]);
+    return [stamp(0), ...stamped, copyBytes(target, this.stamps, 8 * MAX_STAMPS)];
+  }
+}

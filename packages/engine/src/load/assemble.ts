@@ -1,0 +1,133 @@
+// Carries out a plan: loads the weights, opens the cache, and puts the sequence together.
+
+import { availableParallelism } from "node:os";
+import type { CudaDevice, HostDevice } from "@moraine/cuda-runtime";
+import { openExpertCache } from "@moraine/expert-cache";
+import { placePairs } from "@moraine/hyper-connection";
+import { addon, type Pool } from "../backend/addon.ts";
+import type { Backend } from "../backend/backend.ts";
+import { cpuBackend } from "../backend/cpu.ts";
+import { cudaBackend, Gpu } from "../backend/cuda/gpu.ts";
+import type { Description } from "../model/describe.ts";
+import { MAX_ROUTES } from "../ops/operations.ts";
+import type { LoadHooks, RuntimeOptions } from "../options.ts";
+import type { Plan } from "../plan/planner.ts";
+import { LiveSequence } from "../sequence/live-sequence.ts";
+import type { Machine } from "../sequence/machine.ts";
+import { Prefill } from "../sequence/prefill.ts";
+import { Speculator } from "../sequence/speculation.ts";
+import { Windows } from "../sequence/windows.ts";
+import { bindInPlace, expertSource, MappedFiles, pairsOf, uploadWeights } from "./weights.ts";
+
+export interface Job {
+  readonly device: CudaDevice | HostDevice;
+  readonly description: Description;
+  readonly plan: Plan;
+  readonly options: RuntimeOptions;
+  readonly hooks: LoadHooks;
+  /** Registers something to undo when the model is disposed of, or fails to load. */
+  readonly defer: (undo: () => void | Promise<void>) => void;
+}
+
+export interface Assembly {
+  readonly machine: Machine;
+  readonly gpu?: Gpu;
+  readonly sequence: LiveSequence;
+  readonly windows: Windows;
+  readonly speculator: Speculator;
+}
+
+/** Beside a GPU, one core launches the windows and another waits for them. */
+function defaultThreads(onGpu: boolean): number {
+  return Math.max(1, availableParallelism() - (onGpu ? 2 : 0));
+}
+
+async function openBackend({ device, description }: Job, pool: Pool) {
+  if (device.kind === "host") {
+    const stream = device.createStream();
+    return { stream, backend: cpuBackend({ stream, pool }) };
+  }
+  const gpu = await Gpu.open(device, pool, description.model.head.columns);
+  const backend: Backend = cudaBackend(description.blueprint.banks, gpu);
+  return { stream: gpu.stream, backend, gpu };
+}
+
+async function loadWeights(job: Job, stream: Machine["stream"], gpu?: Gpu) {
+  const { device, description, plan, options, defer } = job;
+  const { signal, log, onProgress } = job.hooks;
+  const { blueprint } = description;
+  const files = new MappedFiles(device);
+  bindInPlace(blueprint, files);
+
+  const matrices = gpu ? [...blueprint.dense] : [];
+  const denseBytes = matrices.reduce((sum, { data }) => sum + data.bytes, 0);
+  const source = expertSource(blueprint, files);
+  const expertBytes = plan.cache ? Array.from(source.sizes).reduce((sum, size) => sum + size) : 0;
+  let done = 0;
+  const report = (bytes: number): void => onProgress?.(bytes, denseBytes + expertBytes);
+  const advance = (bytes: number): void => {
+    signal?.throwIfAborted();
+    report((done += bytes));
+  };
+  await uploadWeights(blueprint.vectors, matrices, { device, stream, files, advance });
+
+  // Before the slots fill the budget, since making the Q8_0 copy borrows VRAM.
+  const originals = { ...plan.pairs!, pairs: pairsOf(blueprint, files), signal, log };
+  const pairs =
+    plan.pairs &&
+    (await (gpu
+      ? placePairs({ ...originals, device: gpu.device, quantize: gpu.quantize })
+      : placePairs({ ...originals, device })));
+  defer(() => pairs?.close());
+
+  const cache =
+    plan.cache &&
+    (await openExpertCache({
+      ...plan.cache,
+      device,
+      source,
+      rotate: options.exchangeRotate,
+      duplex: options.exchangeDuplex,
+      signal,
+      log,
+      onProgress: (bytes, total) => report(denseBytes + Math.round((bytes / total) * expertBytes)),
+    }));
+  defer(() => cache?.close());
+  if (cache) await gpu?.attach({ cache, source }, blueprint.banks, plan.prefill.chunk);
+  return { pairs, cache };
+}
+
+export async function assemble(job: Job): Promise<Assembly> {
+  const { device, description, plan, options, defer } = job;
+  const { blueprint, model } = description;
+  const threads = options.threads ?? defaultThreads(device.kind === "cuda");
+  const pool = new (addon().Pool)(threads, addon().instructionSets[0]);
+  defer(() => pool.close());
+  const { stream, backend, gpu } = await openBackend(job, pool);
+  const machine: Machine = { device, stream, pool, ...(await loadWeights(job, stream, gpu)) };
+  defer(() => stream.synchronize());
+  if (gpu && plan.summary.slots === plan.summary.experts && !plan.prefill.borrowed) {
+    gpu.misses.idle = true;
+  }
+  for (const arena of [blueprint.state, blueprint.cacheMemory]) {
+    arena.bind(device.allocate(arena.bytes));
+  }
+
+  const windows = new Windows(description, backend, machine.cache !== undefined);
+  await windows.open(machine, device.allocate(plan.windowBytes), {
+    cache: machine.cache,
+    // The CPU has no link to balance; it takes every other miss into a slot.
+    fetchCounts:
+      gpu?.misses.fetchCounts ??
+      new Uint8Array(MAX_ROUTES + 1).map((_, misses) => (misses + 1) >> 1),
+    tracePath: options.routingTrace,
+  });
+  const prefill = new Prefill(description, backend);
+  const memory = plan.prefill.borrowed ? undefined : device.allocate(plan.prefill.bytes);
+  await prefill.open(machine, { ...plan.prefill, memory });
+
+  const mode = options.draft === "on" || options.draft === "off" ? options.draft : "auto";
+  const speculator = new Speculator(windows, mode, model.draft !== undefined);
+  const sequence = new LiveSequence(description, machine, windows, prefill, speculator);
+  return { machine, gpu, sequence, windows, speculator };
+}

@@ -1,0 +1,84 @@
+// Qwen3.8-Flash-Next: hyper-connected streams, an n-gram table, DeltaNet and sparse attention.
+
+import type { DraftLayer, Rope } from "../../ops/operations.ts";
+import type { Table } from "../blueprint.ts";
+import type { Draft, Layer, Model } from "../model.ts";
+import { attention, rotaryPositions } from "../parts/attention.ts";
+import {
+  epsilonOf,
+  isRecurrent,
+  trunk,
+  trunkLength,
+  vocabulary,
+  widthOf,
+} from "../parts/common.ts";
+import { hyperConnection, streamsOf } from "../parts/connections.ts";
+import { deltaNet } from "../parts/delta-net.ts";
+import { feedForward } from "../parts/feed-forward.ts";
+import { ngramPrelude, ngramTable } from "../parts/ngram.ts";
+import type { Weights } from "../weights.ts";
+
+function block(weights: Weights, index: number, rope: Rope): Layer {
+  const { meta } = weights;
+  const recurrent = index < trunkLength(meta) && isRecurrent(meta, index);
+  const ratio = Number(meta.integers("attention.compress_ratios", index + 1)[index]);
+  meta.support(ratio <= 1024, "an indexer block of more than 1,024 positions");
+  return {
+    toMixer: hyperConnection(weights, "hc_attn"),
+    mixer: recurrent
+      ? deltaNet(weights, "sigmoid")
+      : attention(weights, { rope, gated: true, ratio }),
+    toFeedForward: hyperConnection(weights, "hc_ffn"),
+    feedForward: feedForward(weights),
+  };
+}
+
+function draftBlock(file: Weights, embedding: Table, rope: Rope): Draft {
+  const index = trunkLength(file.meta);
+  const weights = file.layer(index);
+  const [width, streams] = [embedding.matrix.columns, streamsOf(weights)];
+  const join = weights.matrix("nextn.eh_proj", 2 * width, widthOf(file.meta));
+  const joined: DraftLayer = {
+    embeddingNorm: weights.vector("nextn.enorm", [width]),
+    hiddenNorm: weights.vector("nextn.hnorm", [streams * width]),
+    history: weights.blueprint.history(1, streams * width),
+    streams,
+    width,
+    epsilon: epsilonOf(file.meta),
+  };
+  return {
+    input(ops, hidden) {
+      const both = ops.draftInput(joined, ops.embed(embedding), hidden); // [tokens × streams, 2 × width]
+      return ops.byToken(ops.project(both, join)[0]);
+    },
+    remember: (ops, hidden) => ops.remember(joined.history, hidden),
+    layer: block(weights, index, rope),
+    toHead: hyperConnection(weights, "nextn.hc_head", { writes: false }),
+  };
+}
+
+export function qwen4exp(weights: Weights, draftFile?: Weights): Model {
+  const { meta } = weights;
+  const { embedding, head } = vocabulary(weights);
+  const rope = rotaryPositions(weights);
+  const ngramLayers = meta.get("ple.layers") ? meta.integers("ple.layers", 0).map(Number) : [];
+  meta.support(ngramLayers.length <= 1, "more than one n-gram layer");
+  for (const key of ["hyper_connection.count", "rope.dimension_count"]) {
+    draftFile?.meta.check(
+      draftFile.meta.size(key) === meta.size(key),
+      `its ${key} is another model's`,
+    );
+  }
+  return {
+    embedding,
+    embeddingScale: 1,
+    streams: streamsOf(weights),
+    layers: trunk(weights, (layer, index) => ({
+      prelude: ngramLayers.includes(index) ? ngramPrelude(layer, ngramTable(weights)) : undefined,
+      ...block(layer, index, rope),
+    })),
+    toHead: hyperConnection(weights, "output_hc", { writes: false }),
+    head,
+    draft: draftFile && draftBlock(draftFile, embedding, rope),
+  };
+}

@@ -1,0 +1,31 @@
+// Attention in every layer, on one stream, dense or with experts: Qwen3, Llama and Granite.
+// Granite's three scales are 1 in the others.
+
+import type { Model } from "../model.ts";
+import { attention, rotaryPositions } from "../parts/attention.ts";
+import { trunk, vocabulary } from "../parts/common.ts";
+import { plainConnection } from "../parts/connections.ts";
+import { feedForward } from "../parts/feed-forward.ts";
+import type { Weights } from "../weights.ts";
+
+function transformer(weights: Weights, ropePairs: { adjacent: boolean }): Model {
+  const { meta } = weights;
+  const rope = rotaryPositions(weights, ropePairs);
+  const outputScale = meta.positive("residual_scale", 1);
+  const inputScale = 1 / meta.positive("logit_scale", 1);
+  return {
+    ...vocabulary(weights),
+    embeddingScale: meta.positive("embedding_scale", 1),
+    streams: 1,
+    layers: trunk(weights, (layer) => ({
+      toMixer: plainConnection(layer, "attn_norm", { outputScale }),
+      mixer: attention(layer, { rope }),
+      toFeedForward: plainConnection(layer, "ffn_norm", { outputScale }),
+      feedForward: feedForward(layer),
+    })),
+    toHead: plainConnection(weights, "output_norm", { inputScale }),
+  };
+}
+
+export const qwen3 = (weights: Weights): Model => transformer(weights, { adjacent: false });
+export const llama = (weights: Weights): Model => transformer(weights, { adjacent: true });

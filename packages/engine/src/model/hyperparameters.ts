@@ -1,0 +1,73 @@
+// An architecture's metadata, checked as it is read.
+
+import type { GgufModel } from "@moraine/gguf";
+import { EngineError } from "../errors.ts";
+
+/** Above any real size, and low enough that products of two stay exact and allocations sane. */
+const LARGEST_SIZE = 2 ** 24;
+
+export class Hyperparameters {
+  readonly architecture: string;
+
+  constructor(private readonly file: GgufModel) {
+    const architecture = file.metadata.get("general.architecture");
+    this.check(typeof architecture === "string", "it names no architecture");
+    this.architecture = architecture as string;
+  }
+
+  check(holds: boolean, problem: string): void {
+    if (!holds) throw new EngineError("bad-model", `${this.file.files[0]} is unusable: ${problem}`);
+  }
+
+  support(holds: boolean, feature: string): void {
+    if (holds) return;
+    throw new EngineError("unsupported", `${this.file.files[0]}: ${feature} is not supported`);
+  }
+
+  get(key: string): unknown {
+    return this.file.metadata.get(`${this.architecture}.${key}`);
+  }
+
+  /** A whole number, zero or more. */
+  index(key: string, fallback?: number): number {
+    const value = Number(this.present(key, fallback));
+    this.expect(Number.isInteger(value) && value >= 0 && value <= LARGEST_SIZE, key);
+    return value;
+  }
+
+  /** A whole number, one or more. */
+  size(key: string, fallback?: number): number {
+    const value = this.index(key, fallback);
+    this.expect(value > 0, key);
+    return value;
+  }
+
+  positive(key: string, fallback?: number): number {
+    const value = Number(this.present(key, fallback));
+    this.expect(Number.isFinite(value) && value > 0, key);
+    return value;
+  }
+
+  /** At least `length` whole numbers or booleans, zero or more, exactly. */
+  integers(key: string, length: number): bigint[] {
+    const list = this.present(key);
+    this.expect(Array.isArray(list) && list.length >= length, key);
+    return (list as unknown[]).map((item) => {
+      const whole = typeof item !== "string" && Number.isInteger(Number(item)) && Number(item) >= 0;
+      this.expect(whole, key);
+      return BigInt(item as number);
+    });
+  }
+
+  private present(key: string, fallback?: number): unknown {
+    const value = this.get(key) ?? fallback;
+    this.check(value !== undefined, `${this.architecture}.${key} is missing`);
+    return value;
+  }
+
+  private expect(holds: boolean, key: string): void {
+    if (holds) return;
+    const value = String(this.get(key)).slice(0, 60);
+    this.check(false, `${this.architecture}.${key} cannot be ${value}`);
+  }
+}

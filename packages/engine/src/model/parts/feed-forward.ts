@@ -1,0 +1,43 @@
+// The feed-forward blocks: one dense network, or routed experts beside an optional shared one.
+
+import { MAX_USED, type Matrix } from "../../ops/operations.ts";
+import type { FeedForward } from "../model.ts";
+import type { Weights } from "../weights.ts";
+import { widthOf } from "./common.ts";
+
+function network(weights: Weights, suffix = ""): Record<"gate" | "up" | "down", Matrix> {
+  const [width, hidden] = [widthOf(weights.meta), weights.columnsOf(`ffn_down${suffix}`)];
+  return {
+    gate: weights.matrix(`ffn_gate${suffix}`, width, hidden),
+    up: weights.matrix(`ffn_up${suffix}`, width, hidden),
+    down: weights.matrix(`ffn_down${suffix}`, hidden, width),
+  };
+}
+
+function dense(weights: Weights): FeedForward {
+  const { gate, up, down } = network(weights);
+  return (ops, x, residual) => {
+    ops.projectAdd(ops.gate(...ops.project(x, gate, up)), down, residual);
+  };
+}
+
+function mixtureOfExperts(weights: Weights): FeedForward {
+  const { meta } = weights;
+  const [experts, used] = [meta.size("expert_count"), meta.size("expert_used_count")];
+  meta.check(used <= experts, "it uses more experts than it has");
+  meta.support(used <= MAX_USED, `routing a token to more than ${MAX_USED} experts`);
+  const router = weights.matrix("ffn_gate_inp", widthOf(meta), experts);
+  const bank = weights.bank(widthOf(meta), experts, used);
+  const shared = weights.has("ffn_down_shexp") ? network(weights, "_shexp") : null;
+  const toShare = weights.has("ffn_gate_inp_shexp")
+    ? [weights.matrix("ffn_gate_inp_shexp", widthOf(meta), 1)]
+    : [];
+  return (ops, x, residual) => {
+    const [logits, shareLogits = null] = ops.project(x, router, ...toShare);
+    ops.experts(bank, x, logits, shared && { ...shared, logits: shareLogits }, residual);
+  };
+}
+
+export function feedForward(weights: Weights): FeedForward {
+  return weights.has("ffn_gate_inp") ? mixtureOfExperts(weights) : dense(weights);
+}

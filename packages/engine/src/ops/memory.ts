@@ -1,0 +1,96 @@
+// Addresses that are handed out before the memory exists. A model is described, and a pass is
+// recorded, with these; so both can be sized for the memory plan without a device.
+
+import type { Memory } from "@moraine/cuda-runtime";
+
+export interface Pointer {
+  readonly address: number;
+}
+
+/** F32 activations, [rows, width]. */
+export interface Tensor extends Pointer {
+  readonly rows: number;
+  readonly width: number;
+}
+
+export const alignUp = (bytes: number, to: number): number => Math.ceil(bytes / to) * to;
+
+export function offsetBy(base: Pointer, bytes: number): Pointer {
+  return {
+    get address() {
+      return base.address + bytes;
+    },
+  };
+}
+
+export function tensorAt(base: Pointer, rows: number, width: number): Tensor {
+  return {
+    rows,
+    width,
+    get address() {
+      return base.address;
+    },
+  };
+}
+
+export function sliceRows(tensor: Tensor, first: number, rows: number): Tensor {
+  return tensorAt(offsetBy(tensor, 4 * first * tensor.width), rows, tensor.width);
+}
+
+/** A run of an arena. */
+export class Region implements Pointer {
+  constructor(
+    private readonly arena: Arena,
+    readonly offset: number,
+    readonly bytes: number,
+  ) {}
+
+  get address(): number {
+    return this.arena.memory.address + this.offset;
+  }
+
+  get memory(): Memory {
+    return this.arena.memory.slice(this.offset, this.bytes);
+  }
+}
+
+/** Kernels may read a few bytes past the end of a matrix. */
+const OVERREAD = 16;
+
+/** Lays out regions one after another, then is bound to memory of `bytes` or more. */
+export class Arena {
+  private top = 0;
+  private peak = 0;
+  private bound?: Memory;
+
+  get bytes(): number {
+    return alignUp(this.peak + OVERREAD, 256);
+  }
+
+  get memory(): Memory {
+    if (!this.bound) throw new Error("an arena was used before it had memory");
+    return this.bound;
+  }
+
+  bind(memory: Memory): void {
+    this.bound = memory.slice(0, this.bytes);
+  }
+
+  reserve(bytes: number): Region {
+    const region = new Region(this, this.top, bytes);
+    this.top += alignUp(bytes, 256);
+    this.peak = Math.max(this.peak, this.top);
+    return region;
+  }
+
+  tensor(rows: number, width: number): Tensor {
+    return tensorAt(this.reserve(4 * rows * width), rows, width);
+  }
+
+  /** What `body` reserves is free again afterwards. */
+  scope(body: () => void): void {
+    const top = this.top;
+    body();
+    this.top = top;
+  }
+}

@@ -1,0 +1,217 @@
+// The operations as a backend receives them. native/common/ops.h and experts.h say what each
+// computes; the names here are theirs.
+
+import type { HostMemory } from "@moraine/cuda-runtime";
+import type { TensorType } from "@moraine/gguf";
+import type { Arena, Pointer, Region, Tensor } from "./memory.ts";
+
+export const MAX_WINDOW = 8;
+export const MAX_USED = 16;
+export const MAX_ROUTES = MAX_WINDOW * MAX_USED;
+export const MAX_SPARES = 512;
+export const BUCKETS = 128;
+export const BUCKET_DEPTH = 8;
+
+export interface Matrix {
+  /** Its name in the file, less the layer. */
+  readonly role: string;
+  readonly data: Pointer;
+  readonly type: TensorType;
+  readonly format: number;
+  readonly rows: number;
+  readonly columns: number;
+  readonly rowBytes: number;
+}
+
+export interface History {
+  readonly rows: Region;
+  readonly length: number;
+}
+
+export interface Residual {
+  readonly data: Tensor;
+  readonly gains: Tensor | null;
+  readonly streams: number;
+  readonly scale: number;
+}
+
+export interface VectorCache {
+  readonly data: Region;
+  readonly format: number;
+  readonly headBytes: number;
+}
+
+export interface Rope {
+  readonly frequencies: Pointer;
+  readonly pairs: number;
+  readonly adjacent: boolean;
+}
+
+export interface ExpertPart {
+  readonly matrix: Matrix;
+  readonly fileStride: number;
+  readonly offset: number;
+}
+
+export interface ExpertBank {
+  readonly gate: ExpertPart;
+  readonly up: ExpertPart;
+  readonly down: ExpertPart;
+  readonly experts: number;
+  readonly used: number;
+  readonly firstBlock: number;
+  readonly blockBytes: number;
+  readonly index: number;
+}
+
+export interface CacheView {
+  readonly deviceTable: Pointer;
+  readonly hostTable: Pointer;
+  readonly spares: Pointer | null;
+  readonly fetchCounts: Pointer | null;
+  readonly fetched: Pointer | null;
+}
+
+export interface NgramLayer {
+  readonly normKey: Pointer;
+  readonly normQuery: Pointer;
+  readonly normConv: Pointer;
+  readonly conv: Pointer;
+  readonly history: History;
+  readonly streams: number;
+  readonly width: number;
+  readonly taps: number;
+  readonly dilation: number;
+  readonly epsilon: number;
+}
+
+export interface DeltaNetLayer {
+  readonly conv: Pointer;
+  readonly dtBias: Pointer;
+  readonly a: Pointer;
+  readonly norm: Pointer;
+  readonly history: History;
+  readonly state: Region;
+  readonly kept: Region;
+  readonly keyHeads: number;
+  readonly heads: number;
+  readonly width: number;
+  readonly taps: number;
+  readonly siluGate: boolean;
+  readonly epsilon: number;
+}
+
+export interface IndexerLayer {
+  readonly qNorm: Pointer;
+  readonly kNorm: Pointer;
+  readonly history: History;
+  readonly keys: VectorCache;
+  readonly heads: number;
+  readonly width: number;
+  readonly ratio: number;
+  readonly budget: number;
+  /** The blocks of a full context. */
+  readonly maxBlocks: number;
+}
+
+export interface AttentionLayer {
+  readonly qNorm: Pointer | null;
+  readonly kNorm: Pointer | null;
+  readonly rope: Rope;
+  readonly keys: VectorCache;
+  readonly values: VectorCache;
+  readonly indexer: IndexerLayer | null;
+  readonly heads: number;
+  readonly kvHeads: number;
+  readonly width: number;
+  readonly gated: boolean;
+  readonly scale: number;
+  readonly epsilon: number;
+}
+
+export interface DraftLayer {
+  readonly embeddingNorm: Pointer;
+  readonly hiddenNorm: Pointer;
+  readonly history: History;
+  readonly streams: number;
+  readonly width: number;
+  readonly epsilon: number;
+}
+
+export interface SharedExpert {
+  readonly gate: Matrix;
+  readonly up: Matrix;
+  readonly down: Matrix;
+  readonly logits: Tensor | null;
+}
+
+type Tensors<Name extends string> = Readonly<Record<Name, Tensor>>;
+type Numbers<Name extends string> = Readonly<Record<Name, number>>;
+type Matrices<Name extends string> = Readonly<Record<Name, Matrix>>;
+
+/** Consecutive tokens, and where they stand in the sequence. */
+export interface Span {
+  readonly step: Pointer;
+  readonly tokens: number;
+}
+
+export interface Operations {
+  Embed: Matrices<"table"> & Tensors<"out"> & Numbers<"copies" | "scale">;
+  Norm: Tensors<"x" | "out"> & Numbers<"tokens" | "width" | "epsilon"> & { gain: Pointer };
+  Project: Tensors<"x"> &
+    Numbers<"count" | "tokens"> & { matrices: readonly Matrix[]; outs: readonly Tensor[] };
+  ProjectAdd: Tensors<"x"> & Matrices<"matrix"> & Numbers<"tokens"> & { residual: Residual };
+  Gate: Tensors<"gate" | "up" | "out"> & Numbers<"count">;
+  HyperMix: Tensors<"residual" | "out" | "gains"> &
+    Matrices<"down" | "up"> &
+    Numbers<"tokens" | "streams" | "width" | "epsilon"> & { norm: Pointer; inject: Matrix | null };
+  NgramMix: NgramLayer & Span & Tensors<"residual" | "key" | "value">;
+  DeltaNet: DeltaNetLayer &
+    Span &
+    Tensors<"qkv" | "z" | "beta" | "alpha" | "out"> & { deferred: boolean };
+  Attention: Omit<AttentionLayer, "indexer"> &
+    Span &
+    Tensors<"k" | "v"> & {
+      q: Tensor | null;
+      out: Tensor | null;
+      indexer: (IndexerLayer & { q: Tensor | null; k: Tensor }) | null;
+    };
+  Experts: Tensors<"x" | "logits"> &
+    Numbers<"tokens" | "used"> & {
+      bank: ExpertBank;
+      shared: SharedExpert | null;
+      cache: CacheView | null;
+      residual: Residual;
+      routes: Pointer;
+      shares: Pointer;
+    };
+  Remember: Span & Tensors<"rows"> & Numbers<"width"> & { history: History };
+  DraftInput: DraftLayer & Span & Tensors<"embedding" | "out"> & { hidden: Tensor | null };
+  Candidates: Tensors<"logits"> &
+    Numbers<"tokens" | "vocabulary"> &
+    Record<"ids" | "best", Pointer>;
+}
+
+/** Milliseconds by the name of a part. */
+export type Timings = Record<string, number>;
+
+export interface Program {
+  /** Resolves when the work is done. `meanwhile` runs once all of it is under way. */
+  run(meanwhile?: () => void): Promise<void>;
+  /** Of the last run, if the program was recorded to be timed. */
+  timings(): Timings;
+  free(): void;
+}
+
+/** Turns operations into a backend's program. Addresses are read no sooner than `finish`. */
+export interface Recorder {
+  readonly scratch: Arena;
+  emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void;
+  /** Where the operations find what pinned memory holds when the program starts. */
+  input(bytes: number, source: () => HostMemory): Pointer;
+  /** Where the operations write what is in pinned memory when the program has ended. */
+  output(bytes: number, target: () => HostMemory): Pointer;
+  /** Host code that queues work of its own between two operations. Not in a window. */
+  call(queue: () => void): void;
+  finish(): Program;
+}

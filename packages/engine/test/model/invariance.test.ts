@@ -1,0 +1,177 @@
+// What must not change a token: the cache, the memory mode, threads, drafts, checkpoints, chunks.
+
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { decodeTrace } from "@moraine/expert-cache";
+import { describe, expect, test } from "vitest";
+
+import { draftSidecarPath } from "../../../../tooling/src/index.ts";
+import type { RuntimeOptions } from "../../src/options.ts";
+import type { Checkpoint, Counters, Runtime } from "../../src/sequence/contract.ts";
+import {
+  DEVICES,
+  folder,
+  randomTokens,
+  reply,
+  synthetic,
+  take,
+  variedSampler,
+  withRuntime,
+} from "./support.ts";
+
+// Experts of two sizes, large enough that prefill on the CPU borrows its scratch from the slots.
+const MODEL = {
+  types: { experts: ["Q2_0", "Q4_0"] },
+  dims: { vocab: 1536, experts: 64, expertFf: 128 },
+  draft: "sidecar",
+} as const;
+const EXPERTS = 4 * 64;
+const PROMPT = randomTokens(70);
+const LENGTH = 60;
+
+describe.for(DEVICES)("on $device", ({ device, available }) => {
+  const check = test.skipIf(!available);
+  const using = async <T>(options: RuntimeOptions, use: (runtime: Runtime) => Promise<T>) =>
+    withRuntime(await synthetic(MODEL), { device, hcQ8: true, ...options }, use, 7);
+
+  /** Two replies, with a cancelled request between them. */
+  const converse = (options: RuntimeOptions) =>
+    using(options, async (runtime) => {
+      const first = await reply(runtime, PROMPT, LENGTH);
+      const stop = new AbortController();
+      const cancelled = { signal: stop.signal, onProgress: () => stop.abort() };
+      await expect(runtime.sequence.read(randomTokens(20, 1), cancelled)).rejects.toThrow();
+      const second = await reply(runtime, PROMPT, LENGTH);
+      return { tokens: [first, second], counters: runtime.counters() };
+    });
+
+  let baseline: Promise<number[]> | undefined;
+  const expected = () => (baseline ??= using({}, (runtime) => reply(runtime, PROMPT, LENGTH)));
+
+  async function expectSameTokens(options: RuntimeOptions): Promise<Counters> {
+    const { tokens, counters } = await converse(options);
+    expect(tokens).toEqual([await expected(), await expected()]);
+    return counters;
+  }
+
+  check("the reply is varied", async () => {
+    expect(new Set(await expected()).size).toBeGreaterThan(LENGTH / 2);
+  });
+
+  check.for([1, 9, 100, 200, EXPERTS])("a cache of %i slots", async (cacheSlots) => {
+    const { cache } = await expectSameTokens({ cacheSlots, threads: 2 });
+    expect(cache.slots).toBe(cacheSlots);
+    expect(cache.hits + cache.misses).toBeGreaterThanOrEqual(2 * LENGTH * 4 * 4);
+    if (cacheSlots < EXPERTS) expect(cache.misses).toBeGreaterThan(0);
+    if (cacheSlots === 100) expect(cache.exchanges).toBeGreaterThan(0);
+  });
+
+  const switches = [true, false].flatMap((exchangeRotate) =>
+    [true, false].map((exchangeDuplex) => ({ exchangeRotate, exchangeDuplex })),
+  );
+  check.for(switches)("resident experts with %o", async (options) => {
+    const { cache } = await expectSameTokens({
+      cacheSlots: 160,
+      residentExperts: true,
+      ...options,
+    });
+    expect(cache.exchanges).toBeGreaterThan(20);
+    expect(cache.bytesToHost).toBeGreaterThan(0);
+    expect(cache.hostCopyBytes).toBe(options.exchangeRotate ? 0 : cache.bytesToHost);
+    expect(cache.fileReads).toBe(0);
+  });
+
+  check.for([0, 0.002])("a RAM budget of %f GiB", async (residentBudgetGib) => {
+    const { cache } = await expectSameTokens({ cacheSlots: 60, residentBudgetGib });
+    expect(cache.fileReads).toBeGreaterThan(0);
+  });
+
+  check.for([true, false])("hyper-connections on the host: %s", async (hcHost) => {
+    const { hc } = await expectSameTokens({ cacheSlots: 100, hcHost });
+    expect(hc.stagedBytes > 0).toBe(hcHost);
+  });
+
+  check("drafts that are mostly wrong", async () => {
+    const draft = draftSidecarPath(await synthetic(MODEL));
+    await expectSameTokens({ cacheSlots: 100, draft });
+    const inline = await synthetic({ ...MODEL, draft: "inline" });
+    await withRuntime(inline, { device, hcQ8: true, draft: "on" }, async (runtime) => {
+      expect(await reply(runtime, PROMPT, LENGTH)).toEqual(await expected());
+      expect(runtime.counters().draft.offered).toBeGreaterThan(2 * LENGTH);
+    });
+  });
+
+  check("drafts from a repeat, right up to some point", () =>
+    using({ draft: "on" }, async ({ sequence, counters }) => {
+      // The prompt holds a phrase; the sampler repeats its start, and then goes its own way.
+      const phrase = PROMPT.slice(10, 17);
+      const [varied, rows]: [ReturnType<typeof variedSampler>, Float32Array[]] = [
+        variedSampler(),
+        [],
+      ];
+      const sampler = {
+        ...varied,
+        pick: () => undefined,
+        pickFromAll(logits: Float32Array, position: number) {
+          rows.push(logits.slice());
+          return phrase[position - PROMPT.length] ?? varied.pickFromAll(logits, position);
+        },
+      };
+      await sequence.read(PROMPT.slice(0, -1));
+      const tokens = await take(sequence.generate(PROMPT.at(-1)!, sampler), 20);
+      expect(counters().draft.accepted).toBe(4);
+      expect(counters().draft.offered).toBeGreaterThan(4);
+
+      sequence.clear();
+      await sequence.read(PROMPT.slice(0, -1));
+      let position = 0;
+      for await (const row of sequence.logits([PROMPT.at(-1)!, ...tokens.slice(0, -1)], 1)) {
+        expect(row).toEqual(rows[position++]);
+      }
+    }),
+  );
+
+  check("checkpoints inside a chunk, and after decoding", () =>
+    using({ cacheSlots: 200 }, async (runtime) => {
+      const { sequence } = runtime;
+      const saved: Checkpoint[] = [];
+      const onCheckpoint = (checkpoint: Checkpoint) => void saved.push(checkpoint);
+      await sequence.read(PROMPT.slice(0, -1), { checkpointAt: [2, 31, 34, 69], onCheckpoint });
+      expect(saved.map(({ tokens }) => tokens.length)).toEqual([2, 31, 34, 69]);
+      const start = await take(sequence.generate(PROMPT.at(-1)!, variedSampler()), 10);
+      const decoded = await sequence.checkpoint();
+
+      for (const checkpoint of saved) {
+        await reply(runtime, randomTokens(90, 2), 3);
+        await sequence.restore(checkpoint);
+        await sequence.read(PROMPT.slice(checkpoint.tokens.length, -1));
+        const tokens = await take(sequence.generate(PROMPT.at(-1)!, variedSampler()), LENGTH);
+        expect(tokens).toEqual(await expected());
+        checkpoint.dispose();
+      }
+      await sequence.restore(decoded);
+      const rest = await take(sequence.generate(start.at(-1)!, variedSampler()), LENGTH - 10);
+      expect([...start, ...rest]).toEqual(await expected());
+      decoded.dispose();
+      expect(sequence.checkpointBytes).toBe(0);
+    }),
+  );
+
+  check("generation ends with the context", () =>
+    using({ context: 80, draft: "on" }, async (runtime) => {
+      expect(await reply(runtime, PROMPT, LENGTH)).toEqual((await expected()).slice(0, 11));
+      await expect(runtime.sequence.read([1])).rejects.toThrow(/81 tokens .* context of 80/);
+    }),
+  );
+
+  check("the routing can be recorded", async () => {
+    const routingTrace = join(folder, `${device}.trace`);
+    await using({ routingTrace }, (runtime) => reply(runtime, PROMPT, 5));
+    const records = [...decodeTrace(readFileSync(routingTrace))];
+    expect(records.map(({ layer }) => layer)).toEqual(Array.from({ length: 20 }, (_, i) => i % 4));
+    for (const { ids, weights } of records) {
+      expect(new Set(ids).size).toBe(4);
+      expect([...weights].reduce((sum, weight) => sum + weight)).toBeCloseTo(1, 5);
+    }
+  });
+});

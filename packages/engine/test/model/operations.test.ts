@@ -1,0 +1,177 @@
+// Each part of a model alone: CUDA against the CPU, whose own operations have reference tests.
+
+import { openCudaDevice, openHostDevice } from "@moraine/cuda-runtime";
+import { blockFormat, openGguf, TENSOR_TYPES } from "@moraine/gguf";
+import { describe, expect, test } from "vitest";
+
+import type { SyntheticOptions } from "../../../../tooling/src/index.ts";
+import { addon } from "../../src/backend/addon.ts";
+import { assemble } from "../../src/load/assemble.ts";
+import { describeModel } from "../../src/model/describe.ts";
+import type { Model } from "../../src/model/model.ts";
+import type { Tensor } from "../../src/ops/memory.ts";
+import type { Residual } from "../../src/ops/operations.ts";
+import type { Ops } from "../../src/ops/ops.ts";
+import type { RuntimeOptions } from "../../src/options.ts";
+import { makePlan } from "../../src/plan/planner.ts";
+import { measure } from "../../src/plan/resources.ts";
+import { readFloats } from "../../src/sequence/machine.ts";
+import { DEVICES, hasCuda, randomTokens, synthetic } from "./support.ts";
+
+const TOKENS = 150;
+
+/** Computes something from embedded tokens. */
+type Part = (ops: Ops, model: Model) => Tensor;
+
+const onto = (data: Tensor): Residual => ({ data, gains: null, streams: 1, scale: 1 });
+
+/** What a block adds to a residual of zeros. */
+function added(block: (model: Model) => (ops: Ops, x: Tensor, residual: Residual) => void): Part {
+  return (ops, model) => {
+    const out = ops.embed(model.embedding, 1, 0);
+    block(model)(ops, ops.embed(model.embedding), onto(out));
+    return out;
+  };
+}
+
+const withNgrams: Part = (ops, model) => {
+  const streams = ops.embed(model.embedding, model.streams);
+  model.layers[1].prelude!(ops, streams);
+  return streams;
+};
+
+const PARTS: Record<string, Part> = {
+  embedding: (ops, model) => ops.embed(model.embedding, 2, 3),
+  head: (ops, model) => ops.project(ops.embed(model.embedding), model.head)[0],
+  "n-grams": withNgrams,
+  "hyper-connection input": (ops, model) =>
+    model.layers[0].toMixer(ops, withNgrams(ops, model)).input,
+  "hyper-connection gains": (ops, model) =>
+    model.layers[0].toMixer(ops, withNgrams(ops, model)).residual.gains!,
+  DeltaNet: added(({ layers }) => layers[0].mixer.forward),
+  attention: added(({ layers }) => layers[3].mixer.forward),
+  experts: added(({ layers }) => layers[0].feedForward),
+};
+
+/** The part's row for each token, from a model that consists of nothing else. */
+async function run(part: Part, path: string, options: RuntimeOptions, batches: number[]) {
+  const file = await openGguf(path);
+  const { model, blueprint } = describeModel(file, { context: 256, ...options });
+  await file.close();
+  const tap = blueprint.history(TOKENS, model.streams * model.head.columns + model.head.rows);
+  let width = 0;
+  const pass = (_: Ops, data: Tensor) => ({ input: data, residual: onto(data) });
+  const layer = {
+    prelude(ops: Ops) {
+      const result = part(ops, model);
+      width = result.width;
+      ops.remember(tap, result);
+    },
+    toMixer: pass,
+    mixer: { forward() {}, absorb() {} },
+    toFeedForward: pass,
+    feedForward() {},
+  };
+  const description = { blueprint, model: { ...model, streams: 1, layers: [layer], toHead: pass } };
+
+  const gpu = options.device === "cuda" ? openCudaDevice() : undefined;
+  const device = gpu ?? openHostDevice();
+  const undos: (() => unknown)[] = [() => device.close()];
+  const plan = makePlan(description, options, measure(gpu, options));
+  const job = { device, description, plan, options: { threads: 2, ...options }, hooks: {} };
+  const { sequence, machine } = await assemble({ ...job, defer: (undo) => undos.unshift(undo) });
+  const results: Float32Array[][] = [];
+  for (const batch of batches) {
+    sequence.clear();
+    for await (const logits of sequence.logits(randomTokens(TOKENS), batch)) void logits;
+    const rows = await readFloats(machine, tap.rows.memory.slice(0, 4 * TOKENS * width));
+    results.push(Array.from({ length: TOKENS }, (_, t) => rows.slice(t * width, (t + 1) * width)));
+  }
+  for (const undo of undos) await undo();
+  return results;
+}
+
+/** The relative error that nine rows in ten stay under; a near-tie may spoil the odd one. */
+function typicalError(expected: Float32Array[], actual: Float32Array[]): number {
+  const errors = expected.map((row, t) => {
+    const squares = (of: (value: number, i: number) => number) =>
+      row.reduce((sum, value, i) => sum + of(value, i) ** 2, 0);
+    return Math.sqrt(squares((value, i) => value - actual[t][i]) / squares((value) => value));
+  });
+  return errors.some(Number.isNaN) ? NaN : errors.sort((a, b) => a - b)[0.9 * TOKENS];
+}
+
+const differingRows = (a: Float32Array[], b: Float32Array[]) =>
+  a.filter((row, t) => row.some((value, i) => value !== b[t][i])).length;
+
+const SIZES = Object.entries<SyntheticOptions>({
+  tiny: { dims: { indexBudget: 64 } },
+  awkward: {
+    dims: {
+      ...{ embd: 96, hc: 3, hcRank: 96, heads: 9, kvHeads: 3, headDim: 128, indexBudget: 96 },
+      ...{ indexRatio: 3, gdnKHeads: 1, gdnVHeads: 3, gdnDim: 64, gdnConv: 5, vocab: 777 },
+      ...{ experts: 37, expertsUsed: 5, expertFf: 96, sharedFf: 160, pleHeadsPerNgram: 1 },
+    },
+  },
+  real: {
+    preset: "full",
+    dims: { layers: 4, vocab: 512, specials: 32, experts: 32, indexBudget: 128 },
+  },
+});
+
+describe.for(DEVICES)("a token's result does not depend on its batch, on $device", (target) => {
+  const check = test.skipIf(!target.available);
+  check.for(Object.entries(PARTS))("%s", async ([, part]) => {
+    const path = await synthetic(SIZES[1][1]);
+    const [one, three, eight, some, all] = await run(part, path, { device: target.device }, [
+      1,
+      3,
+      8,
+      37,
+      TOKENS,
+    ]);
+    expect([differingRows(one, three), differingRows(one, eight)]).toEqual([0, 0]);
+    expect(differingRows(some, all)).toBe(0);
+  });
+});
+
+describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
+  async function expectAgreement(part: Part, path: string, options: RuntimeOptions = {}) {
+    const [expected] = await run(part, path, { ...options, device: "cpu" }, [TOKENS]);
+    const onCuda = { ...options, device: "cuda", hcQ8: false, cacheSlots: 24 } as const;
+    const [window, prefill] = await run(part, path, onCuda, [5, TOKENS]);
+    // Windows round their inputs as the CPU does. Prefill does not, so it differs by that rounding.
+    expect.soft(typicalError(expected, window), "window").toBeLessThan(0.01);
+    expect.soft(typicalError(expected, prefill), "prefill").toBeLessThan(0.03);
+  }
+
+  describe.for(SIZES)("at %s sizes", ([, model]) => {
+    test.for(Object.entries(PARTS))("%s", async ([, part]) => {
+      await expectAgreement(part, await synthetic(model));
+    });
+  });
+
+  test.for(["q8", "f32"] as const)("attention with --kv %s", async (kv) => {
+    await expectAgreement(PARTS.attention, await synthetic(SIZES[1][1]), { kv });
+  });
+
+  const types = TENSOR_TYPES.filter((type) => addon().formats.includes(blockFormat(type).id));
+  describe.for(types)("in %s", (type) => {
+    const dims = { layers: 1, embd: 768, expertFf: 512, experts: 6, expertsUsed: 1 };
+    const model = { architecture: "qwen3moe", types: type, dims } as const;
+
+    test("a dense matrix and an expert", async () => {
+      await expectAgreement(PARTS.head, await synthetic(model));
+      await expectAgreement(PARTS.experts, await synthetic(model));
+    });
+
+    test("an expert, to the bit", async () => {
+      const path = await synthetic(model);
+      const [expected] = await run(PARTS.experts, path, { device: "cpu" }, [8]);
+      for (const cacheSlots of [6, 2]) {
+        const [actual] = await run(PARTS.experts, path, { device: "cuda", cacheSlots }, [2]);
+        expect(differingRows(expected, actual)).toBe(0);
+      }
+    });
+  });
+});
