@@ -16,8 +16,12 @@ async function milliseconds(work: () => unknown): Promise<number> {
   return performance.now() - start;
 }
 
+const before = process.cpuUsage();
 const opening = await milliseconds(async () => (await openGguf(path)).close());
-console.log(`first open: ${opening.toFixed(0)} ms`);
+const { user, system } = process.cpuUsage(before);
+console.log(
+  `first open: ${opening.toFixed(0)} ms, ${((user + system) / 1000).toFixed(0)} ms of CPU`,
+);
 
 const out = new Float32Array(2 ** 20);
 for (const type of TENSOR_TYPES) {
