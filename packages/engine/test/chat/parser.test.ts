@@ -179,8 +179,8 @@ describe("calls", () => {
     expect(parse(text)).toEqual(only({ calls: [["f", '{"a": "}</tool_call>\\""}']] }));
   });
 
-  test("come several to a list", () => {
-    const text = '<|tool_call|>[{"name": "f", "arguments": {}}, {"name": "g"}]';
+  test.for(["<|tool_call|>", "<tool_call>"])("come several to a list after %s", (opener) => {
+    const text = `${opener}[{"name": "f", "arguments": {}}, {"name": "g"}]`;
     expect(parse(text)).toEqual(
       only({
         calls: [

@@ -15,9 +15,12 @@ export function* readJsonCall(cursor: Cursor, writer: ReplyWriter): Reading<bool
   return outcome !== "no call";
 }
 
-/** Like `readJsonCall`, for all the calls of a list. */
-export function* readCallList(cursor: Cursor, writer: ReplyWriter): Reading<boolean> {
-  const opener = markup.CALL_LIST_OPEN;
+/** Like `readJsonCall`, for all the calls of a list. Granite starts one with either opener. */
+export function* readCallList(
+  cursor: Cursor,
+  writer: ReplyWriter,
+  opener: string,
+): Reading<boolean> {
   let start = (yield* cursor.matchSpaced([opener, "["])) ?? (yield* cursor.match(opener));
   let found = false;
   while (start !== undefined) {
@@ -27,7 +30,7 @@ export function* readCallList(cursor: Cursor, writer: ReplyWriter): Reading<bool
     found = true;
     start = yield* cursor.matchSpaced([","]);
   }
-  if (found) yield* cursor.takeCloser("]");
+  if (found && (yield* cursor.takeCloser("]"))) yield* cursor.takeCloser(markup.CALL_CLOSE);
   return found;
 }
 

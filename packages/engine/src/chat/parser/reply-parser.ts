@@ -116,18 +116,18 @@ export class ReplyParser {
     };
 
     for (let opener; (opener = yield* cursor.passUntil(this.#openers, pass));) {
-      if (yield* this.#readCalls()) [space, afterCall] = ["", true];
+      if (yield* this.#readCalls(opener)) [space, afterCall] = ["", true];
       else if (yield* this.#isCutInsideOpening(opener)) return;
       else pass(cursor.take(opener.length));
     }
     if (!afterCall) writer.content(space);
   }
 
-  *#readCalls(): Reading<boolean> {
+  *#readCalls(opener: string): Reading<boolean> {
     return (
       (yield* readXmlCall(this.#cursor, this.writer, this.shape.tools)) ||
       (yield* readJsonCall(this.#cursor, this.writer)) ||
-      (yield* readCallList(this.#cursor, this.writer))
+      (yield* readCallList(this.#cursor, this.writer, opener))
     );
   }
 
