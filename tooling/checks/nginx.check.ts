@@ -98,11 +98,11 @@ test("a client that names none keeps its cache too", () => converse(500));
 
 test("a stream arrives while it is still being generated", async () => {
   const messages = [{ role: "user", content: "Go" }];
-  const response = await post({ messages, stream: true, ignore_eos: true, max_tokens: 200 });
+  const response = await post({ messages, stream: true, ignore_eos: true, max_tokens: 1000 });
   const pieces: string[] = [];
   for await (const piece of response.body!.pipeThrough(new TextDecoderStream())) pieces.push(piece);
   expect(pieces[0]).not.toContain("[DONE]");
-  expect(pieces.length).toBeGreaterThan(20);
+  expect(pieces.length).toBeGreaterThan(10);
 });
 
 test("a large body and the page's own origin pass; another origin does not", async () => {

@@ -81,6 +81,7 @@ test("streams, and Stop stops the model", async () => {
   await say(page, "Go");
   await textOf(page, ".reasoning").toContain("word word");
   await textOf(page, "#state").toBe("generating");
+  await expect.poll(() => page.locator(".reasoning").isVisible()).toBe(true);
   await textOf(page, "#decode-rate").toMatch(/\d/);
   await page.getByRole("button", { name: "Stop" }).click();
   await textOf(page, "#state").toBe("idle");

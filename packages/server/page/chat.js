@@ -33,26 +33,30 @@ clear.addEventListener("click", () => {
 async function ask(question) {
   const history = messages;
   const asked = { role: "user", content: question };
-  const [reasoning, content, note] = ["reasoning", "content", "note"].map((name) => element(name));
-  turns.append(element("user", question), element("assistant", reasoning, content, note));
-  turns.scrollTop = turns.scrollHeight;
+  const [reasoning, content, note] = [new Text(), new Text(), element("note")];
+  const answer = element(
+    "assistant",
+    element("reasoning", reasoning),
+    element("content", content),
+    note,
+  );
+  turns.append(element("user", question), answer);
+  answer.scrollIntoView({ block: "nearest" });
   prompt.value = "";
   setRunning(new AbortController());
   try {
     for await (const { choices, usage } of chunks([...history, asked], running.signal)) {
-      const following = turns.scrollHeight - turns.scrollTop - turns.clientHeight < 40;
       const delta = choices[0]?.delta;
-      if (delta?.reasoning_content) reasoning.append(delta.reasoning_content);
-      if (delta?.content) content.append(delta.content);
+      if (delta?.reasoning_content) reasoning.appendData(delta.reasoning_content);
+      if (delta?.content) content.appendData(delta.content);
       if (usage) note.textContent = describeUsage(usage);
-      if (following) turns.scrollTop = turns.scrollHeight;
     }
   } catch (error) {
     note.textContent = running.signal.aborted ? "stopped" : error.message;
     note.classList.toggle("error", !running.signal.aborted);
   }
-  if (reasoning.textContent || content.textContent) {
-    const reply = { content: content.textContent, reasoning_content: reasoning.textContent };
+  if (reasoning.data || content.data) {
+    const reply = { content: content.data, reasoning_content: reasoning.data };
     history.push(asked, { role: "assistant", ...reply });
   } else if (note.classList.contains("error")) {
     prompt.value ||= question;

@@ -40,17 +40,11 @@ async function overHttp(messages: Turn[], maxTokens: number): Promise<StreamTimi
 async function inLibrary(
   messages: Turn[],
   maxTokens: number,
-): Promise<Omit<StreamTiming, "usage">> {
+): Promise<Pick<StreamTiming, "endSeconds" | "content">> {
   const started = performance.now();
-  const elapsed = (): number => (performance.now() - started) / 1000;
   const request = { messages, maxTokens, seed: 1, ignoreEos: true, thinking: false };
-  let [firstSeconds, content] = [NaN, ""];
-  for await (const event of await engine.chat(request)) {
-    if (event.type !== "content") continue;
-    firstSeconds ||= elapsed();
-    content += event.text;
-  }
-  return { firstSeconds, endSeconds: elapsed(), content };
+  const { content } = await (await engine.chat(request)).reply();
+  return { endSeconds: (performance.now() - started) / 1000, content };
 }
 
 async function userTurn(seed: string, tokens: number): Promise<Turn> {
@@ -58,7 +52,10 @@ async function userTurn(seed: string, tokens: number): Promise<Turn> {
   return { role: "user", content: engine.detokenize(text.slice(0, tokens)) };
 }
 
-/** Both ways generate the same tokens in turn, after a run of each that warms the expert cache. */
+/**
+ * Both ways generate the same tokens in turn, after a run of each that warms the caches. A run is
+ * timed from its request, so HTTP pays for its round trip too.
+ */
 async function compareDecoding(): Promise<object> {
   const messages = [await userTurn("decode", 16)];
   const runs = { library: [] as number[], http: [] as number[] };
@@ -67,7 +64,7 @@ async function compareDecoding(): Promise<object> {
     for (const way of ["library", "http"] as const) {
       const timing = await (way === "http" ? overHttp : inLibrary)(messages, flags.decodeTokens);
       if (run === 0) continue;
-      runs[way].push((flags.decodeTokens - 1) / (timing.endSeconds - timing.firstSeconds));
+      runs[way].push(flags.decodeTokens / timing.endSeconds);
       texts.add(timing.content);
     }
   }

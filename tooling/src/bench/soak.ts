@@ -1,6 +1,8 @@
 // Loads `moraine serve` with mixed requests from many clients, and cuts a third of them off.
 // Fails if one hangs or gets a wrong text, if memory grows, or if /health is slow.
 
+import { fork } from "node:child_process";
+import { on } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
 import { startChildServer } from "./child-server.ts";
@@ -59,7 +61,6 @@ const longWords = await longPromptWords();
 const faults: string[] = [];
 const counts = { started: 0, answered: 0, cut: 0 };
 const latencies = [100];
-const healthTimes: number[] = [];
 const memory: number[] = [];
 
 /** A cut falls at a random time, which is mostly in the queue, or at the reply's first text. */
@@ -105,22 +106,17 @@ async function client(): Promise<void> {
   }
 }
 
-async function watchHealth(until: AbortSignal): Promise<void> {
-  while (!until.aborted) {
-    const asked = performance.now();
-    const response = await get("/health");
-    await response.text();
-    healthTimes.push(performance.now() - asked);
-    if (!response.ok) faults.push(`/health answered ${response.status}`);
-    await sleep(20);
-  }
-}
+const watcher = fork(new URL("health-watch.ts", import.meta.url), [server.url]);
+const watched = on(watcher, "message", { close: ["disconnect"] });
+await watched.next();
 
 const began = performance.now();
-const finished = new AbortController();
-const clients = Promise.all(Array.from({ length: flags.clients }, client));
-await Promise.all([clients.finally(() => finished.abort()), watchHealth(finished.signal)]);
+await Promise.all(Array.from({ length: flags.clients }, client));
 const seconds = (performance.now() - began) / 1000;
+
+if (watcher.connected) watcher.send("stop");
+const [healthTimes = [Infinity]] = ((await watched.next()).value ?? []) as [number[]?];
+watcher.kill();
 
 await sleep(1000);
 if ((await metric("requests_running")) !== 0) faults.push("a request still runs with no client");

@@ -1,5 +1,8 @@
 // A response body that is written over time and never falls silent for long.
 
+/** About one frame of a screen. A write for every token takes time from a fast model. */
+const WRITE_GAP_MILLISECONDS = 15;
+
 export interface OutletOptions {
   contentType: string;
   heartbeatSeconds: number;
@@ -16,6 +19,7 @@ export class Outlet {
   readonly #timer: NodeJS.Timeout;
   #controller: ReadableStreamDefaultController<Uint8Array> | undefined;
   #pending = "";
+  #flushedAt = -Infinity;
 
   constructor({ contentType, heartbeatSeconds, heartbeat, onCancel }: OutletOptions) {
     this.#timer = setInterval(() => this.write(heartbeat()), heartbeatSeconds * 1000);
@@ -35,9 +39,13 @@ export class Outlet {
     });
   }
 
-  /** Sends on the loop's next turn: by then the engine has started on its next window. */
+  /** Sends no sooner than the loop's next turn: by then the engine has started its next window. */
   write(text: string): void {
-    if (text && !this.#pending) setImmediate(() => this.#flush());
+    if (text && !this.#pending) {
+      const wait = this.#flushedAt + WRITE_GAP_MILLISECONDS - performance.now();
+      if (wait > 0) setTimeout(() => this.#flush(), wait);
+      else setImmediate(() => this.#flush());
+    }
     this.#pending += text;
   }
 
@@ -57,6 +65,7 @@ export class Outlet {
     this.#pending = "";
     if (!text || !this.#controller) return;
     this.#controller.enqueue(Buffer.from(text));
+    this.#flushedAt = performance.now();
     this.#timer.refresh();
   }
 

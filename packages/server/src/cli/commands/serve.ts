@@ -57,7 +57,6 @@ async function run(
       })),
     { ...flags, allowOrigins: flags.allowOrigin, allowHosts: flags.allowHost, log },
   );
-  await using _engine = engine;
   if (model === undefined) log(DEMO_NOTE);
   log(`Serving ${engine.name}, with a context of ${engine.contextLength} tokens, at ${server.url}`);
 
@@ -67,8 +66,10 @@ async function run(
     AbortSignal.timeout(Math.min(Math.ceil(flags.drainSeconds * 1000), 2 ** 31 - 1)),
   );
 
-  if (!engine.failure) return;
-  setTimeout(() => process.exit(1), FAILED_EXIT_MILLISECONDS).unref();
+  if (!engine.failure) return engine.dispose();
   log(`error: the device has failed: ${engine.failure.message}`);
+  const timer = setTimeout(() => process.exit(1), FAILED_EXIT_MILLISECONDS);
+  await Promise.allSettled([engine.dispose()]);
+  clearTimeout(timer);
   throw new Interrupted(1);
 }
