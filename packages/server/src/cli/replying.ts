@@ -1,6 +1,12 @@
 // What `run` and `chat` share: the flags that shape a reply, and showing one as it is written.
 
-import type { ChatRequest, Generation, Reply, SamplingOptions } from "@moraine/engine";
+import type {
+  ChatRequest,
+  Generation,
+  GenerationOptions,
+  Reply,
+  SamplingOptions,
+} from "@moraine/engine";
 import { type Command, Option } from "commander";
 import {
   anyInteger,
@@ -51,9 +57,7 @@ export function addReplyFlags(command: Command): Command {
     .option("--seed <n>", "make the reply repeatable", anyInteger);
 }
 
-export function generationOptions(
-  flags: ReplyFlags,
-): SamplingOptions & Pick<ReplyFlags, "maxTokens" | "stop"> {
+export function generationOptions(flags: ReplyFlags): GenerationOptions {
   const { maxTokens, stop, temperature, topK, topP, minP, seed } = flags;
   const { repetitionPenalty, presencePenalty, frequencyPenalty } = flags;
   const penalties = { repetitionPenalty, presencePenalty, frequencyPenalty };
