@@ -10,6 +10,12 @@
 
 namespace moraine::cpu {
 
+/**
+ * How far ahead of the row in hand a product asks for weights. The hardware's own prefetching
+ * starts slowly, and stops at every page.
+ */
+constexpr int kPrefetchDistance = 3072;
+
 /** One token's part in a product: `out[row]` receives that row times the prepared input. */
 struct Use {
   const uint8_t* input;

@@ -8,6 +8,7 @@ namespace {
 // An item is about a microsecond of reading, which bounds how long the others wait for the last.
 constexpr int kHiddenRows = 8;
 constexpr int kOutputRows = 64;
+/** What a waiting thread fetches between two looks at the others. */
 constexpr size_t kPrefetchBytes = 1024;
 
 void prefetch(const void* address, size_t bytes) {
@@ -80,7 +81,7 @@ class MissServer::Request {
     if (std::exchange(current_, group) != group) {
       expert_ = locate(group);
       for (const Matrix* matrix : {&expert_.gate, &expert_.up}) {
-        prefetch(rowOf(matrix->data, rows.begin, matrix->row_bytes), kPrefetchBytes);
+        prefetch(rowOf(matrix->data, rows.begin, matrix->row_bytes), kPrefetchDistance);
       }
       for (int i = 0; i < misses.size(); ++i) prepareInput(i, misses.begin + i);
     }
@@ -95,6 +96,7 @@ class MissServer::Request {
     uint8_t* up = alike ? gate : rowOf(desk_.up_inputs, token, server_.input_bytes_);
     if (!std::exchange(prepared_[token], true)) {
       const float* x = rowOf(server_.hand_off_.inputs, token, expert_.gate.columns);
+      prefetch(x, expert_.gate.columns * sizeof(float));
       server_.kernels_.prepare(expert_.gate, x, gate);
       if (!alike) server_.kernels_.prepare(expert_.up, x, up);
     }
@@ -127,7 +129,7 @@ class MissServer::Request {
     const Range misses = groups_[group].misses;
     if (std::exchange(current_, group) != group) {
       expert_ = locate(group);
-      prefetch(rowOf(expert_.down.data, rows.begin, expert_.down.row_bytes), kPrefetchBytes);
+      prefetch(rowOf(expert_.down.data, rows.begin, expert_.down.row_bytes), kPrefetchDistance);
       for (int i = 0; i < misses.size(); ++i) prepareHidden(i, misses.begin + i);
     }
     server_.kernels_.multiply(expert_.down, rows, {uses_, static_cast<size_t>(misses.size())});

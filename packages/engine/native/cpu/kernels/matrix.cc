@@ -11,9 +11,6 @@
 namespace moraine::cpu::MORAINE_SET {
 namespace {
 
-/** The hardware's own prefetching stops at every page, and starts slowly. */
-constexpr int kPrefetchDistance = 2048;
-
 template <class Format, bool = Format::kIsFloat>
 struct Product;
 
@@ -151,8 +148,8 @@ __attribute__((flatten, noinline)) void multiplyTokens(const Panel panel, const 
       float* out = uses[t].out + panel.rows.begin + row;
       if (left >= 4) [[likely]] {
         store(out, totals);
-      } else {
-        for (int r = 0; r < left; ++r) out[r] = totals[r];
+      } else {  // the totals past the last row repeat its own
+        UNROLL for (int r = 0; r < 3; ++r) out[std::min(r, left - 1)] = totals[r];
       }
     }
   }
