@@ -1,17 +1,22 @@
 #!/usr/bin/env node
-// Starts the command line of a checkout, or says what it lacks.
+// Starts the command line of a checkout or of an install from git, or says what it lacks.
 
 import { existsSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 
 const root = new URL("..", import.meta.url);
-const cli = new URL("packages/server/dist/cli.js", root);
+const has = (path) => existsSync(new URL(path, root));
 
-if (existsSync(cli) && existsSync(new URL("packages/server/node_modules", root))) {
-  await import(cli.href);
+const inCheckout = has("packages");
+const server = inCheckout ? "packages/server" : "bundle/node_modules/@moraine/server";
+
+if (has(`${server}/dist/cli.js`) && (!inCheckout || has(`${server}/node_modules`))) {
+  await import(new URL(`${server}/dist/cli.js`, root).href);
 } else {
   const { packageManager } = JSON.parse(readFileSync(new URL("package.json", root), "utf8"));
-  const command = `npx -y ${packageManager} build`;
-  console.error(`error: Moraine is not built yet; run "${command}" in ${fileURLToPath(root)}`);
+  const remedy = inCheckout
+    ? `run "npx -y ${packageManager} build" in ${fileURLToPath(root)}`
+    : "install it again, and let npm run its prepare script";
+  console.error(`error: Moraine is not built yet; ${remedy}`);
   process.exitCode = 1;
 }

@@ -1,4 +1,5 @@
-// Checks that need programs from outside npm: `pnpm exec vitest run -c tooling/checks/vitest.config.ts`.
+// Checks that need a registry or programs from outside npm, or are slow. Run some by name:
+// `pnpm exec vitest run -c tooling/checks/vitest.config.ts NAME`.
 
 import { defineConfig } from "vitest/config";
 import base from "../../vitest.config.ts";

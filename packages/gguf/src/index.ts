@@ -1,9 +1,4 @@
-export {
-  HEADER_LIMITS,
-  type MetadataEntry,
-  type MetadataKind,
-  type MetadataValue,
-} from "./container/layout.ts";
+export type { MetadataEntry, MetadataKind, MetadataValue } from "./container/layout.ts";
 export type { TensorInfo } from "./container/read-header.ts";
 export {
   layOutGguf,
@@ -21,7 +16,7 @@ export {
   type TensorType,
 } from "./formats/block-format.ts";
 export { dequantize } from "./formats/dequantize.ts";
-export { fromHalf, toHalf } from "./formats/half.ts";
+export { toHalf } from "./formats/half.ts";
 export { quantizeQ8_0 } from "./formats/quantize.ts";
 export { openGguf, type GgufModel } from "./open.ts";
 export { shardMetadata, shardPaths } from "./shards.ts";

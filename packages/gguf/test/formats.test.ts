@@ -1,14 +1,8 @@
 import { createHash } from "node:crypto";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import {
-  dequantize,
-  fromHalf,
-  quantizeQ8_0,
-  rowBytes,
-  TENSOR_TYPES,
-  toHalf,
-} from "../src/index.ts";
+import { dequantize, quantizeQ8_0, rowBytes, TENSOR_TYPES, toHalf } from "../src/index.ts";
+import { fromHalf } from "../src/formats/half.ts";
 import { noise } from "./support.ts";
 
 // What dequantize_row_* of llama.cpp v0.9.0 gives for the 2^18 weights in noise(type): the start of

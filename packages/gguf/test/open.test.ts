@@ -1,7 +1,8 @@
 import { mkdir, open, readFile, rename, rm, symlink, truncate, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { HEADER_LIMITS, layOutGguf, openGguf, writeGguf } from "../src/index.ts";
+import { HEADER_LIMITS } from "../src/container/layout.ts";
+import { layOutGguf, openGguf, writeGguf } from "../src/index.ts";
 import { floats, NAME, opened, scratch, writeShards } from "./support.ts";
 
 const u32 = (value) => Buffer.from(Uint32Array.of(value).buffer);

@@ -7,6 +7,7 @@ const STORE = join("node_modules", ".pnpm");
 
 /** Tools that only build, lint or record, by the start of their folder's name in the store. */
 const UNNEEDED = [
+  "@arethetypeswrong+",
   "@changesets+",
   "@types+",
   "cmake-js@",
@@ -15,6 +16,7 @@ const UNNEEDED = [
   "oxlint",
   "playwright",
   "prettier@",
+  "publint@",
   "tsup@",
   "turbo@",
   "typescript@",

@@ -7,10 +7,12 @@ import { createHash } from "node:crypto";
 import * as fs from "node:fs";
 import { join, resolve } from "node:path";
 import { Command } from "commander";
+import { installAll } from "../ship/tarballs.ts";
 import { neededModules } from "./modules.ts";
 
 const KIT = ".kit";
 const CACHE = ".cache/kit-parts";
+const INSTALLED = ".cache/installed";
 const LEFT_OUT = ["*.map", "*.d.ts", "*.d.mts", "*.d.cts", "*.md", "gitRelease.bundle"];
 /** Its filter for machine code saves megabytes on Node and the other binaries. */
 const XZ = `xz ${process.arch === "x64" ? "--x86" : ""} --lzma2=preset=6,dict=32MiB`;
@@ -52,11 +54,21 @@ function builtFiles(workspace: string): string[] {
   return [...native.map((name) => join(release, name)), ...folders.filter(fs.existsSync)];
 }
 
-const { build } = new Command("pnpm kit")
+/** An install of the tarballs. The demo model is a tracked file, and need not travel twice. */
+function packInstall(): Buffer {
+  installAll(INSTALLED);
+  const excludes = [...LEFT_OUT, "*.ts", "demo.gguf"].map((pattern) => `--exclude=${pattern}`);
+  const archive = shell('tar -c "$@" | xz -3 -T0', ...excludes, "-C", INSTALLED, ".");
+  fs.rmSync(INSTALLED, { recursive: true });
+  return archive;
+}
+
+const { build, installed } = new Command("pnpm kit")
   .description("Pack Node, the builds and the tests' packages for an offline GPU host")
   .option("--no-build", "pack the builds as they are")
+  .option("--installed", "also pack an install of the tarballs, for the stage of that name")
   .parse()
-  .opts<{ build: boolean }>();
+  .opts<{ build: boolean; installed?: boolean }>();
 
 process.chdir(resolve(import.meta.dirname, "../../.."));
 if (build) shell("pnpm build >&2");
@@ -72,7 +84,10 @@ const parts = {
   "node.xz": packNode(),
   "packages.tar.xz": Buffer.concat(packages.map(packPackage)),
   "builds.tar.xz": shell('tar -c "$@" | xz -2 -T0', ...links, ...workspaces.flatMap(builtFiles)),
+  ...(installed && { "installed.tar.xz": packInstall() }),
 };
+// An older one would pass for this build's.
+fs.rmSync(join(KIT, "installed.tar.xz"), { force: true });
 for (const [name, bytes] of Object.entries(parts)) {
   fs.writeFileSync(join(KIT, name), bytes);
   console.log(`${(bytes.length / 2 ** 20).toFixed(1).padStart(6)} MiB  ${join(KIT, name)}`);

@@ -13,6 +13,7 @@ Each stage is one shell command. It can use node, vitest, tsx, moraine and:
   sanitizer [ARGUMENTS]   those, under compute-sanitizer
   workload [ARGUMENTS]    writes the full-size synthetic model to $MODEL, unless it is there
   benchmarks [ARGUMENTS]  moraine bench on that model
+  installed [ARGUMENTS]   moraine, from the tarballs that 'pnpm kit --installed' installed
 
 A stage that fails, or passes the limit, does not stop the next one.
 TEXT
@@ -33,6 +34,13 @@ workload() {
   [[ -e $MODEL ]] || tsx tooling/src/synth/cli.ts full "$MODEL" "$@"
 }
 benchmarks() { workload && moraine bench "$MODEL" "$@"; }
+# It runs outside the tree, where it cannot come upon the checkout's packages.
+installed() (
+  folder=$(mktemp -d) && trap 'rm -r "$folder"' EXIT &&
+    decompress .kit/installed.tar.xz | tar -x --no-same-owner -C "$folder" &&
+    cp packages/engine/demo/demo.gguf "$folder/node_modules/@moraine/engine/demo" &&
+    "$folder/node_modules/.bin/moraine" "$@"
+)
 
 decompress() {
   if command -v xz >/dev/null; then
@@ -81,7 +89,7 @@ fi
 
 export PATH="$home/bin:$PWD/node_modules/.bin:$PATH:/usr/local/cuda/bin"
 export MODEL=${MODEL:-/dev/shm/moraine-full.gguf} GPU_TESTS='[Cc][Uu][Dd][Aa]' NO_COLOR=1
-export -f tsx moraine tests gpu-tests sanitizer workload benchmarks
+export -f tsx moraine tests gpu-tests sanitizer workload benchmarks installed decompress
 mkdir -p "$logs"
 
 summary=()

@@ -7,6 +7,7 @@ import manifest from "../../package.json" with { type: "json" };
 import { benchCommand } from "./commands/bench.ts";
 import { chatCommand } from "./commands/chat.ts";
 import { convertCommand } from "./commands/convert.ts";
+import { doctorCommand } from "./commands/doctor.ts";
 import { inspectCommand } from "./commands/inspect.ts";
 import { logitsCommand } from "./commands/logits.ts";
 import { planCommand } from "./commands/plan.ts";
@@ -25,6 +26,7 @@ const COMMANDS: ((terminal: Terminal) => Command)[] = [
   convertCommand,
   pullCommand,
   benchCommand,
+  doctorCommand,
 ];
 
 /** Their messages name the cause. Any other error is a bug, and keeps its stack. */
