@@ -4,6 +4,7 @@
 import { pathToFileURL } from "node:url";
 import { cudaAvailable, openCudaDevice, openHostDevice, type Device } from "@moraine/cuda-runtime";
 import { openExpertCache, type BlockSource } from "@moraine/expert-cache";
+import { markdownTable } from "./harness/format.ts";
 
 export interface ExchangeBenchOptions {
   /** Default: 96. */
@@ -120,9 +121,7 @@ export function formatExchangeTable(timings: readonly ExchangeTiming[]): string 
     "Rotation's gain",
     "Duplex's gain",
   ];
-  return [header, header.map((_, column) => (column < 2 ? "---" : "---:")), ...rows]
-    .map((cells) => `| ${cells.join(" | ")} |`)
-    .join("\n");
+  return markdownTable(header, rows, 2);
 }
 
 if (import.meta.url === pathToFileURL(process.argv[1] ?? "").href) {
