@@ -39,7 +39,7 @@ class MissServer::Request {
       if (route < 0 || route >= kMaxWindow * used_) return false;
       const Group* last = experts_ ? &groups_[experts_ - 1] : nullptr;
       if (!last || last->expert != expert || last->misses.size() == kMaxWindow) {
-        groups_[experts_++] = {expert, {i, i}};
+        groups_[experts_++] = {expert, {i, i}, 0};
       }
       ++groups_[experts_ - 1].misses.end;
     }
@@ -66,12 +66,22 @@ class MissServer::Request {
   struct Group {
     int expert;
     Range misses;
+    uint64_t block;
   };
 
+  /**
+   * Call only while holding an item. The GPU is then still waiting, so the host table is in force;
+   * a thread that came late must not look at it.
+   */
+  void readHostTable() {
+    if (std::exchange(located_, true) || !server_.host_table_) return;
+    for (Group& group : std::span(groups_, experts_)) {
+      group.block = server_.host_table_[bank_->first_block + group.expert];
+    }
+  }
+
   Expert locate(int group) const {
-    const int expert = groups_[group].expert;
-    const uint64_t* table = server_.host_table_;
-    return locateExpert(*bank_, expert, table ? table[bank_->first_block + expert] : 0);
+    return locateExpert(*bank_, groups_[group].expert, groups_[group].block);
   }
 
   void activate(int item) {
@@ -79,6 +89,7 @@ class MissServer::Request {
     const Range rows = pieceOf(bank_->gate.matrix.rows, kHiddenRows, item % hidden_items_);
     const Range misses = groups_[group].misses;
     if (std::exchange(current_, group) != group) {
+      readHostTable();
       expert_ = locate(group);
       for (const Matrix* matrix : {&expert_.gate, &expert_.up}) {
         prefetch(rowOf(matrix->data, rows.begin, matrix->row_bytes), kPrefetchDistance);
@@ -110,7 +121,7 @@ class MissServer::Request {
     size_t fetched = 0;
     for (Backoff backoff; !server_.activation_.done(hidden);) {
       if (server_.round_.load() != round_) return false;
-      if (ahead.size() == 0) {
+      if (!located_ || ahead.size() == 0) {
         backoff.pause();
         continue;
       }
@@ -128,6 +139,7 @@ class MissServer::Request {
     const Range rows = pieceOf(bank_->down.matrix.rows, kOutputRows, item % output_items_);
     const Range misses = groups_[group].misses;
     if (std::exchange(current_, group) != group) {
+      readHostTable();
       expert_ = locate(group);
       prefetch(rowOf(expert_.down.data, rows.begin, expert_.down.row_bytes), kPrefetchDistance);
       for (int i = 0; i < misses.size(); ++i) prepareHidden(i, misses.begin + i);
@@ -154,6 +166,7 @@ class MissServer::Request {
   int output_items_ = 0;
   int routes_[kMaxRoutes];
   Group groups_[kMaxRoutes];
+  bool located_ = false;
   bool prepared_[kMaxWindow] = {};
 
   int current_ = -1;  // the group that the next three describe

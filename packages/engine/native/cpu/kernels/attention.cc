@@ -73,10 +73,11 @@ class Batch {
 
     // Tokens that see everything see the same positions, and share the reading of them.
     const int together = selections_.back().positions ? 1 : count;
-    const int pieces = args_.kv_heads * spans_;
-    const size_t cost = size_t{2} * together * group_ * std::min(longest_, kSpan) * width;
-    team_.each(count / together * pieces, cost, [&](int i, Scratch& scratch) {
-      attend(pieceOf(count, together, i / pieces), i % pieces / spans_, i % spans_, scratch);
+    const int heads = headsTogether(together), groups = divideUp(args_.kv_heads, heads);
+    const size_t cost = size_t{2} * together * heads * group_ * std::min(longest_, kSpan) * width;
+    team_.each(count / together * groups * spans_, cost, [&](int i, Scratch& scratch) {
+      attend(pieceOf(count, together, i / spans_ / groups),
+             pieceOf(args_.kv_heads, heads, i / spans_ % groups), i % spans_, scratch);
     });
 
     team_.each(count * args_.heads, (spans_ + 1) * width,
@@ -84,6 +85,16 @@ class Batch {
   }
 
  private:
+  /**
+   * A position's key heads are neighbours in memory. With few queries, reading is most of the work,
+   * so a thread takes as many heads as leaves work for the others.
+   */
+  int headsTogether(int tokens) const {
+    constexpr int kFewQueries = 32;
+    const int fair = args_.kv_heads * divideUp(tokens_.size(), tokens) * spans_ / team_.threads();
+    return std::clamp(std::min(fair / 2, kFewQueries / (tokens * group_)), 1, args_.kv_heads);
+  }
+
   const float* rawQuery(int query) const {
     return rowOf(args_.q, tokens_.begin * args_.heads + query, (args_.gated ? 2 : 1) * args_.width);
   }
@@ -100,52 +111,61 @@ class Batch {
     }
   }
 
-  void attend(Range tokens, int kv_head, int span, Scratch& scratch) {
+  /** Its rows are the queries concerned, by key head, then by token. */
+  void attend(Range tokens, Range kv_heads, int span, Scratch& scratch) {
     const Selection& widest = selections_[tokens.end - 1];
     const Range range = pieceOf(widest.count, kSpan, span);
-    const int count = tokens.size() * group_;
-    const auto vectorAt = [&](int i) { return size_t(widest.at(i)) * args_.kv_heads + kv_head; };
-    const auto tokenOf = [&](int row) { return tokens.begin + row / group_; };
-    const auto seenBy = [&](int row) {
-      return std::min(selections_[tokenOf(row)].count, range.end);
+    const int per_head = tokens.size() * group_, count = kv_heads.size() * per_head;
+
+    struct Row {
+      int query;
+      int seen;  // of the span's positions
+      float* scores;
+      float* sum;
     };
+    const std::span<Row> rows = scratch.list<Row>(count);
+    const std::span<Use> uses = scratch.list<Use>(count);
+    float* scores = scratch.take<float>(count, kSpan);
+    for (int i = 0; i < count; ++i) {
+      const int token = tokens.begin + i % per_head / group_;
+      const int query = token * args_.heads + (kv_heads.begin + i / per_head) * group_ + i % group_;
+      const int seen = std::min(selections_[token].count, range.end) - range.begin;
+      rows[i] = {query, seen, rowOf(scores, i, kSpan), sumOf(query, span)};
+      uses[i] = {reinterpret_cast<uint8_t*>(rowOf(queries_, query, stride_)), rows[i].scores};
+    }
 
     VectorTile tile(scratch, args_.width);
-    float* scores = scratch.take<float>(count, kSpan);
-    const std::span<Use> uses = scratch.list<Use>(count);
-    const std::span<int> queries = scratch.list<int>(count);
-    for (int row = 0; row < count; ++row) {
-      queries[row] = tokenOf(row) * args_.heads + kv_head * group_ + row % group_;
-      uses[row] = {reinterpret_cast<uint8_t*>(rowOf(queries_, queries[row], stride_)),
-                   rowOf(scores, row, kSpan)};
-    }
-
-    for (int first = range.begin; first < range.end; first += kTile) {
-      tile.read(args_.keys, {first, std::min(first + kTile, range.end)}, range.end, vectorAt);
-      tile.score(uses);
-      for (Use& use : uses) use.out += kTile;
-    }
-
-    for (int row = 0; row < count; ++row) {
-      const int seen = seenBy(row) - range.begin;
-      if (seen <= 0) continue;
-      softmaxes_[queries[row] * spans_ + span] = Softmax::of(rowOf(scores, row, kSpan), seen);
-      std::fill_n(sumOf(queries[row], span), args_.width, 0.0f);
-    }
-
-    for (int first = range.begin; first < range.end; first += kTile) {
-      tile.read(args_.values, {first, std::min(first + kTile, range.end)}, range.end, vectorAt);
-      const auto sum = [&](int row) { return sumOf(queries[row], span); };
-      const auto weights = [&](int row) { return rowOf(scores, row, kSpan) + first - range.begin; };
-      for (int start = 0; start < count; start += group_) {
-        const int seen = std::min(seenBy(start) - first, kTile), end = start + group_;
-        if (seen <= 0) continue;
-        for (int row = start; row + 1 < end; row += 2) {
-          tile.addTo<2>({sum(row), sum(row + 1)}, {weights(row), weights(row + 1)}, seen);
+    const auto eachTile = [&](const VectorCache& cache, auto body) {
+      forPieces(range.size(), kTile, [&](Range part) {
+        for (int head = kv_heads.begin; head < kv_heads.end; ++head) {
+          tile.read(cache, part, range.size(), [&](int i) {
+            return static_cast<size_t>(widest.at(range.begin + i)) * args_.kv_heads + head;
+          });
+          body(part.begin, (head - kv_heads.begin) * per_head);
         }
-        if (group_ % 2) tile.addTo<1>({sum(end - 1)}, {weights(end - 1)}, seen);
-      }
+      });
+    };
+
+    eachTile(args_.keys, [&](int, int first_row) {
+      tile.score(uses.subspan(first_row, per_head));
+      for (Use& use : uses.subspan(first_row, per_head)) use.out += kTile;
+    });
+    for (const Row& row : rows) {
+      if (row.seen <= 0) continue;
+      softmaxes_[row.query * spans_ + span] = Softmax::of(row.scores, row.seen);
+      std::fill_n(row.sum, args_.width, 0.0f);
     }
+    eachTile(args_.values, [&](int at, int first_row) {
+      for (int first = first_row; first < first_row + per_head; first += group_) {
+        const int seen = std::min(rows[first].seen - at, kTile);
+        if (seen <= 0) continue;
+        const Row *row = &rows[first], *end = row + group_;
+        for (; end - row >= 2; row += 2) {
+          tile.addTo<2>({row[0].sum, row[1].sum}, {row[0].scores + at, row[1].scores + at}, seen);
+        }
+        if (row < end) tile.addTo<1>({row->sum}, {row->scores + at}, seen);
+      }
+    });
   }
 
   void merge(int query) {

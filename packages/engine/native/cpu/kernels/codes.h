@@ -4,6 +4,8 @@
 // every lane's run, so the four vectors' products add up lane by lane, with no shuffle.
 #pragma once
 
+#include <algorithm>
+
 #include "../../common/runs.h"
 #include "simd.h"
 
@@ -39,6 +41,20 @@ SHARED Bits loadQuads(const uint8_t* base, Offset offset) {
     if (offset(2) == offset(0)) return Bits(_mm512_broadcast_i64x4(two(0)));
     return Bits(_mm512_inserti64x4(_mm512_castsi256_si512(two(0)), two(2), 1));
   }
+
+  // Quads that are whole words of the first or the last 64 bytes take one shuffle of those two.
+  const int low = offset(0), high = offset(3) - 48;
+  const auto wordIn = [&](int q, int window) {
+    const int at = offset(q) - window;
+    return at >= 0 && at <= 48 && at % 4 == 0 ? at / 4 : -32;
+  };
+  const auto word = [&](int q) { return std::max(wordIn(q, low), 16 + wordIn(q, high)); };
+  if (high >= low && word(1) >= 0 && word(2) >= 0) {
+    const Bits words = eachLane<Bits>([&](int lane) { return word(lane / 4) + lane % 4; });
+    return Bits(
+        _mm512_permutex2var_epi32(load<Raw>(base + low), Raw(words), load<Raw>(base + high)));
+  }
+
   __m512i all = _mm512_broadcast_i32x4(one(0));
   if (offset(1) != offset(0)) all = _mm512_inserti32x4(all, one(1), 1);
   if (offset(2) != offset(0)) all = _mm512_inserti32x4(all, one(2), 2);

@@ -2,27 +2,11 @@
 
 #include <limits>
 
+#include "../decode_row.h"
 #include "operations.h"
 
 namespace moraine::cpu::MORAINE_SET {
 namespace {
-
-template <class Format>
-void decodeRow(float* out, const uint8_t* block, int columns) {
-  for (float* end = out + columns; out < end; out += Format::kWeights, block += Format::kBytes) {
-    _Pragma("GCC unroll 1") for (int n = 0; n < Format::kSlices * Format::kParts; ++n) {
-      const int slice = n / Format::kParts, part = n % Format::kParts;
-      if constexpr (Format::kIsFloat) {
-        out[part] = Format::value(block, part);
-      } else {
-        const Run run = Format::decode(block, slice, part);
-        const auto* codes = reinterpret_cast<const int8_t*>(&run.codes);
-        float* weights = out + Format::start(slice, part);
-        for (int i = 0; i < 16; ++i) weights[i] = run.scale * codes[i] + run.min;
-      }
-    }
-  }
-}
 
 void ngramMixBatch(const NgramMixArgs& args, Team& team, Range tokens) {
   const Scratch::Frame frame(team.scratch());
@@ -72,9 +56,7 @@ void run(const EmbedArgs& args, Team& team) {
   const Matrix& table = args.table;
   team.each(table.rows, table.columns * args.copies, [&](int t, Scratch&) {
     float* out = rowOf(args.out, t, table.columns * args.copies);
-    withFormat(table.format, [&]<class Format>(Format) {
-      decodeRow<Format>(out, rowOf(table.data, t, table.row_bytes), table.columns);
-    });
+    decodeRow(out, table, t);
     for (int copy = args.copies - 1; copy >= 0; --copy) {
       scale(rowOf(out, copy, table.columns), out, args.scale, table.columns);
     }
