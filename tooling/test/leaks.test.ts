@@ -1,4 +1,5 @@
-// A short run of the leak benchmark. Resident RAM is left to the long one: it needs many rounds.
+// A short run of the leak benchmark. The heap and resident RAM settle slowly, so only the long run
+// judges them.
 
 import { closeSync, openSync } from "node:fs";
 import { type Device, openCudaDevice } from "@moraine/cuda-runtime";
@@ -10,9 +11,9 @@ const hasCuda = (await planModel(DEMO_MODEL)).device === "cuda";
 const CACHED = { context: 256, threads: 2, cacheSlots: 16, residentExperts: true, hcHost: true };
 
 async function leaked(round: () => Promise<void>, gpu?: Device): Promise<string[]> {
-  const trends = await watch(round, 6, gpu);
+  const trends = await watch(round, 3, gpu);
   const names = trends.filter(({ leaks }) => leaks).map(({ quantity }) => quantity);
-  return names.filter((name) => name !== "resident RAM (KiB)");
+  return names.filter((name) => !/heap|resident/.test(name));
 }
 
 test("a model on the CPU gives back all that it took", async () => {

@@ -86,7 +86,7 @@ export async function loadAndDispose(model: string, options: LoadOptions): Promi
   );
 
   await using engine = await loadModel(model, options);
-  const prompt = Array.from({ length: 72 }, (_, i) => (7 * i) % engine.vocabularySize);
+  const prompt = Array.from({ length: 32 }, (_, i) => (7 * i) % engine.vocabularySize);
   await (await engine.complete({ prompt, maxTokens: 4, ignoreEos: true })).reply();
 }
 
