@@ -33,7 +33,12 @@ test.for<[string, Partial<PeerJob>, RegExp]>([
 });
 
 const entry = (cell: string, engine: Entry["engine"], values: number[], more = {}): Entry => ({
-  ...{ cell, engine, values, run: "first", model: "", settings: "" },
+  cell,
+  engine,
+  values,
+  run: "first",
+  model: "",
+  settings: "",
   ...more,
 });
 
