@@ -94,11 +94,17 @@ async function main(): Promise<void> {
   const command = new Command("leaks")
     .argument("[model]", "a GGUF file", DEMO_MODEL)
     .option("--rounds <n>", "how often to load it", Number, 50)
-    .option("--options <json>", 'for loadModel, such as {"device":"cuda"}', JSON.parse, {})
+    .option(
+      "--options <json>",
+      'for loadModel, such as {"device":"cuda"}',
+      (text) => JSON.parse(text),
+      {},
+    )
     .parse();
   const [model] = command.processedArgs as [string];
   const { rounds, options } = command.opts<{ rounds: number; options: LoadOptions }>();
-  if (!Number.isInteger(rounds) || rounds < 3) command.error("error: --rounds must be 3 or more");
+  // In fewer, the code that V8 compiles passes for a leak.
+  if (!Number.isInteger(rounds) || rounds < 30) command.error("error: --rounds must be 30 or more");
 
   const { device, expertMode } = await planModel(model, options);
   // It keeps the CUDA context alive, whose end would give back whatever had leaked in it.
