@@ -7,7 +7,7 @@ import { type CudaDevice, type Memory, openCudaDevice } from "@moraine/cuda-runt
 import { addon, findBuilt } from "./backend/addon.ts";
 import { EngineError } from "./errors.ts";
 import { freeRam } from "./plan/free-ram.ts";
-import { GIB, MIB } from "./plan/planner.ts";
+import { GIB, MIB } from "./plan/sizes.ts";
 
 export interface DiagnoseOptions {
   /** How much RAM to try to pin. Default: 40. It never takes over three quarters of what is free. */

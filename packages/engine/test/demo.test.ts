@@ -37,3 +37,23 @@ test("a load can be aborted", async () => {
   controller.abort(new Error("never mind"));
   await expect(loading).rejects.toThrow("never mind");
 });
+
+test("the trained draft block is mostly right, and changes no token", async ({ annotate }) => {
+  const ask = async (draft: string) => {
+    await using engine = await loadModel(DEMO_MODEL, { threads: 1, draft });
+    const tokens: number[] = [];
+    // The hot replies stray from what was trained, so that drafts are rejected too.
+    for (const [seed, { question }] of questions.slice(0, 16).entries()) {
+      const messages = [{ role: "user", content: question }] as const;
+      const sampling = { seed, temperature: seed % 2 ? 4 : 0, topP: 1, maxTokens: 48 };
+      const onToken = (token: number) => void tokens.push(token);
+      await (await engine.chat({ messages, ...sampling, onToken })).reply();
+    }
+    return { tokens, ...engine.counters().draft };
+  };
+  const [plain, drafted, adaptive] = [await ask("off"), await ask("on"), await ask("auto")];
+  expect([drafted.tokens, adaptive.tokens]).toEqual([plain.tokens, plain.tokens]);
+  expect(drafted.accepted).toBeGreaterThan(plain.tokens.length / 4);
+  expect(drafted.accepted).toBeLessThan(drafted.offered);
+  await annotate(`${drafted.accepted} of ${drafted.offered} drafts, ${plain.tokens.length} tokens`);
+});

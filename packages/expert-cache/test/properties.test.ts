@@ -174,7 +174,7 @@ describe.for(devices)("on the $kind device", ({ kind, available }) => {
       const counters = await runWindows(
         bench,
         { ...windowOptions(sizes, 48, mode), ...flags },
-        300,
+        kind === "cuda" ? 600 : 300, // real copies can take longer than a window
       );
       const { exchanges, bytesToHost, hostCopyBytes, sourceReads } = counters;
       expect(exchanges).toBeGreaterThan(200);

@@ -6,6 +6,7 @@ import { Owned } from "../resource.ts";
 import type { Context } from "./context.ts";
 
 const FUNC_MAX_DYNAMIC_SHARED_BYTES = 8;
+const FUNC_SHARED_CARVEOUT_PERCENT = 9;
 /** A C struct may end in this much padding, which the driver refuses. */
 const MAX_PADDING_BYTES = 15;
 const MAX_COUNT = 2 ** 31 - 1;
@@ -45,6 +46,7 @@ export class CudaKernel implements Kernel {
   readonly #handle: number;
   readonly #parameterBytes: number;
   #sharedLimit = 0;
+  #overlaps = false;
 
   constructor(
     readonly module: CudaModule,
@@ -70,6 +72,11 @@ export class CudaKernel implements Kernel {
       if (sharedBytes > this.#sharedLimit) {
         driver.cuFuncSetAttribute(this.#handle, FUNC_MAX_DYNAMIC_SHARED_BYTES, sharedBytes);
         this.#sharedLimit = sharedBytes;
+      }
+      // Kernels share a multiprocessor only if they split its cache the same way.
+      if (canOverlap && overlap && !this.#overlaps) {
+        driver.cuFuncSetAttribute(this.#handle, FUNC_SHARED_CARVEOUT_PERCENT, 100);
+        this.#overlaps = true;
       }
       driver.cuLaunchKernelEx(
         this.#handle,

@@ -2,8 +2,9 @@
 // each as one function and CUDA as a few kernels. TypeScript fills these structs by field name,
 // from the layouts that REFLECT gives it, and has checked every shape before.
 //
-// Activations are F32, [tokens, width], with no gaps. norm(x; g) = g * x / sqrt(mean(x²) + epsilon).
-// A token's result never depends on the number of tokens in the call, or on the number of threads.
+// Activations are F32, [tokens, width], with no gaps. norm(x; g) = g * x / sqrt(mean(x²) +
+// epsilon). A token's result never depends on the number of tokens in the call, or on the number of
+// threads.
 #pragma once
 
 #include "portable.h"
@@ -41,7 +42,8 @@ struct History {
 };
 REFLECT(History, rows, length);
 
-/** Row t of `rows`, or for a negative t an earlier one. Null before the start, where all is zero. */
+/** Row t of `rows`, or for a negative t an earlier one. Null before the start, where all is zero.
+ */
 SHARED const float* rowAt(const float* rows, const History& history, int width, int position,
                           int t) {
   if (t >= 0) return rows + static_cast<size_t>(t) * width;

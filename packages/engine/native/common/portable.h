@@ -32,7 +32,7 @@ SHARED uint32_t pickBytes(uint32_t low, uint32_t high, uint32_t nibbles) {
   return picked;
 }
 
-/** At an alignment of 2 this reads up to four bytes further, so device buffers are padded. */
+/** At an alignment of 2 this reads the whole words that the bytes lie in. */
 template <int kAlignment>
 SHARED Words loadWords(const uint8_t* p) {
   if constexpr (kAlignment == 16) {
@@ -49,7 +49,9 @@ SHARED Words loadWords(const uint8_t* p) {
     const uint32_t skew = reinterpret_cast<uintptr_t>(p) & 2;
     const uint32_t* w = reinterpret_cast<const uint32_t*>(p - skew);
     Words words;
-    UNROLL for (int i = 0; i < 4; ++i) words.at[i] = __funnelshift_r(w[i], w[i + 1], 8 * skew);
+    UNROLL for (int i = 0; i < 4; ++i) {
+      words.at[i] = __funnelshift_r(w[i], i < 3 || skew ? w[i + 1] : 0, 8 * skew);
+    }
     return words;
   }
 }

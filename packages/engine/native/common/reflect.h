@@ -52,14 +52,15 @@ FieldLayout describeField(const char* name, size_t offset) {
 #define MORAINE_RESCAN1(...) __VA_ARGS__
 #define MORAINE_CALL ()
 #define MORAINE_MORE_FIELDS() MORAINE_FIELDS
-#define MORAINE_FIELDS(Struct, field, ...)                                  \
+#define MORAINE_FIELDS(Struct, field, ...)                                 \
   describeField<decltype(Struct::field)>(#field, offsetof(Struct, field)), \
       __VA_OPT__(MORAINE_MORE_FIELDS MORAINE_CALL(Struct, __VA_ARGS__))
 
-#define REFLECT(Struct, ...)                                   \
-  template <>                                                  \
-  inline constexpr const char* kTypeName<Struct> = #Struct;    \
-  static const StructLayout& k##Struct##Layout = layouts[#Struct] = \
-      StructLayout { sizeof(Struct), { MORAINE_RESCAN(MORAINE_FIELDS(Struct, __VA_ARGS__)) } }
+#define REFLECT(Struct, ...)                                                       \
+  template <>                                                                      \
+  inline constexpr const char* kTypeName<Struct> = #Struct;                        \
+  static const StructLayout& k##Struct##Layout = layouts[#Struct] = StructLayout { \
+    sizeof(Struct), { MORAINE_RESCAN(MORAINE_FIELDS(Struct, __VA_ARGS__)) }        \
+  }
 
 #endif

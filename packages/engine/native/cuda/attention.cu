@@ -58,7 +58,7 @@ struct RunningSoftmax {
         total[row] += first + second;
         weights[half][row] = packHalves(first, second);
       }
-      UNROLL for (float(&piece)[4] : outputs) {
+      UNROLL for (float (&piece)[4] : outputs) {
         piece[2 * row] *= fade;
         piece[2 * row + 1] *= fade;
       }
@@ -99,15 +99,26 @@ SHARED void attend(const AttentionLaunch& a) {
   const int token = blockIdx.x, kv_head = blockIdx.y, split = blockIdx.z;
   const int group = op.heads / op.kv_heads;
   const Visible visible(a, token);
-  const uint4* queries[2];
+  uint4(*queries)[kWidth / 32][32] = reinterpret_cast<uint4(*)[kWidth / 32][32]>(dynamicShared());
   UNROLL for (int row = 0; row < 2; ++row) {
     const int head = kv_head * group + min(8 * row + mmaGroup(), group - 1);
     const uint16_t* query = rowOf(a.queries, (a.first + token) * op.heads + head, kWidth);
-    queries[row] = reinterpret_cast<const uint4*>(query) + mmaPlace();
+    UNROLL for (int i = 0; i < kWidth / 32; ++i) {
+      copyAsync(&queries[row][i][laneId()], query + 32 * i + 8 * mmaPlace());
+    }
+  }
+  closeCopyGroup();
+  // With several splits a warp has few positions, which are cold: it asks for them all at once.
+  for (int first = 16 * split; a.splits > 1 && first < min(visible.count, 64 * a.splits);
+       first += 16 * a.splits) {
+    const VectorCache& cache = laneId() < 16 ? op.keys : op.values;
+    const uint8_t* vector = vectorAt(cache, visible[first + laneId() % 16] * op.kv_heads + kv_head);
+    for (int i = 0; i < cache.head_bytes; i += 64) prefetchLine(vector + i);
   }
 
   RunningSoftmax<kWidth> softmax;
   int upcoming = visible[16 * split + laneId() % 16];
+  awaitCopyGroups<0>();
   for (int first = 16 * split; first < visible.count; first += 16 * a.splits) {
     const int own = upcoming * op.kv_heads + kv_head;
     upcoming = visible[first + 16 * a.splits + laneId() % 16];
@@ -121,7 +132,7 @@ SHARED void attend(const AttentionLaunch& a) {
     float scores[2][4] = {};
     UNROLL for (int i = 0; i < kWidth / 32; ++i) {
       UNROLL for (int half = 0; half < 2; ++half) {
-        mmaEights(scores[half], queries[0][4 * i], queries[1][4 * i],
+        mmaEights(scores[half], queries[0][i][laneId()], queries[1][i][laneId()],
                   loadEight<kFormat>(keys[half], kWidth, 32 * i + 8 * mmaPlace()));
       }
     }
@@ -155,29 +166,42 @@ KERNEL(attention_64, AttentionLaunch, 32) { attend<64>(a); }
 KERNEL(attention_128, AttentionLaunch, 32) { attend<128>(a); }
 KERNEL(attention_256, AttentionLaunch, 32) { attend<256>(a); }
 
-constexpr int kMaxSplits = 128;
-
-/** out, from the splits. Grid: tokens × heads, of `width` threads. With one split, in place. */
-KERNEL(attention_merge, AttentionLaunch, 256) {
-  __shared__ float2 totals[kMaxSplits];
-  awaitInputs();
+SHARED void storeOutput(const AttentionLaunch& a, int row, int i, float4 sum, float total) {
   const AttentionArgs& op = a.op;
-  const size_t row = static_cast<size_t>(a.first) * op.heads + blockIdx.x;
-  const float gate = op.gated ? sigmoid(rowOf(op.q, 2 * row + 1, op.width)[threadIdx.x]) : 1.0f;
-  for (int split = threadIdx.x; split < a.splits; split += blockDim.x) {
-    totals[split] = reinterpret_cast<const float2*>(a.totals)[blockIdx.x * a.splits + split];
+  const size_t out_row = static_cast<size_t>(a.first) * op.heads + row;
+  sum = sum * (1.0f / total);
+  if (op.gated) {
+    const float4 gate = load4(rowOf(op.q, 2 * out_row + 1, op.width) + i);
+    sum = sum * float4{sigmoid(gate.x), sigmoid(gate.y), sigmoid(gate.z), sigmoid(gate.w)};
   }
-  __syncthreads();
-  float largest = -INFINITY, total = 0.0f, sum = 0.0f;
-#pragma unroll 16
-  for (int split = 0; split < a.splits; ++split) largest = fmaxf(largest, totals[split].x);
-#pragma unroll 32
-  for (int split = 0; split < a.splits; ++split) {
-    const float fade = __expf(totals[split].x - largest);
-    total = fmaf(fade, totals[split].y, total);
-    sum = fmaf(fade, rowOf(a.partials, blockIdx.x * a.splits + split, op.width)[threadIdx.x], sum);
+  store4(rowOf(op.out, out_row, op.width) + i, sum);
+}
+
+/** out, from a single split. Grid: a thread for each four entries. */
+KERNEL(attention_finish, AttentionLaunch, 256) {
+  awaitInputs();
+  const int row = threadInGrid() * 4 / a.op.width, i = threadInGrid() * 4 % a.op.width;
+  if (row >= a.count * a.op.heads) return;
+  storeOutput(a, row, i, load4(rowOf(a.partials, row, a.op.width) + i), a.totals[2 * row + 1]);
+}
+
+/** out, from 64 splits. Grid: tokens × heads × groups of 16 entries; a warp takes four entries. */
+KERNEL(attention_merge, AttentionLaunch, 128) {
+  awaitInputs();
+  const int entry = threadInGrid() / 32 * 4, row = entry / a.op.width, i = entry % a.op.width;
+  const int index = row * a.splits + 2 * laneId();
+  const float4 totals = load4(a.totals + 2 * index);  // of this lane's two splits
+  const float4 first = load4(rowOf(a.partials, index, a.op.width) + i);
+  const float4 second = load4(rowOf(a.partials, index + 1, a.op.width) + i);
+  float largest = fmaxf(totals.x, totals.z);
+  UNROLL for (int step = 1; step < 32; step *= 2) {
+    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, step));
   }
-  rowOf(op.out, row, op.width)[threadIdx.x] = sum / total * gate;
+  const float first_fade = __expf(totals.x - largest), second_fade = __expf(totals.z - largest);
+  const float4 own = fma4(first, first_fade, second * second_fade);
+  const float4 sum{laneSum(own.x), laneSum(own.y), laneSum(own.z), laneSum(own.w)};
+  const float total = laneSum(fmaf(totals.y, first_fade, totals.w * second_fade));
+  if (laneId() == 0) storeOutput(a, row, i, sum, total);
 }
 
 }  // namespace moraine

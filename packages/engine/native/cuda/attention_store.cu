@@ -13,18 +13,25 @@ struct Vector {
   float* values;
   int width;
 
+  /** A lane's jth entry. Past the end it repeats the last, so that loads need no branches. */
+  SHARED int entry(int j) const { return min(32 * j, width - 32) + laneId(); }
+
   SHARED void load(const float* source) const {
-#pragma unroll 8
-    for (int i = laneId(); i < width; i += 32) values[i] = source[i];
+    float loaded[kMaxWidth / 32];
+    UNROLL for (int j = 0; j < kMaxWidth / 32; ++j) loaded[j] = source[entry(j)];
+    UNROLL for (int j = 0; j < kMaxWidth / 32; ++j) values[entry(j)] = loaded[j];
   }
 
   SHARED void normAndTurn(const float* gain, const AttentionArgs& op, int position) const {
     if (gain) {
-      float squares = 0.0f;
-      for (int i = laneId(); i < width; i += 32) squares = fmaf(values[i], values[i], squares);
+      float scaled[kMaxWidth / 32], squares = 0.0f;
+      UNROLL for (int j = 0; j < kMaxWidth / 32; ++j) {
+        const float value = values[entry(j)];
+        scaled[j] = value * gain[entry(j)];
+        if (32 * j < width) squares = fmaf(value, value, squares);
+      }
       const float inverse = rsqrtf(laneSum(squares) / width + op.epsilon);
-#pragma unroll 8
-      for (int i = laneId(); i < width; i += 32) values[i] *= inverse * gain[i];
+      UNROLL for (int j = 0; j < kMaxWidth / 32; ++j) values[entry(j)] = scaled[j] * inverse;
     }
     __syncwarp();
     const Rope& rope = op.rope;
@@ -60,21 +67,24 @@ SHARED void storeBlockKey(const Vector& key, const AttentionArgs& op, int token)
     for (int i = laneId(); i < key.width; i += 32) row[i] = key.values[i];
   }
   if ((position + 1) % indexer.ratio != 0) return;
-  for (int i = laneId(); i < key.width; i += 32) {
-    float sum = 0.0f;
+  __syncwarp();
+  if (const int i = 4 * laneId(); i < key.width) {
+    float4 sum{};
 #pragma unroll 4
     for (int t = token + 1 - indexer.ratio; t <= token; ++t) {
-      sum += rowAt(indexer.k, indexer.history, key.width, start, t)[i];
+      const float* row = rowAt(indexer.k, indexer.history, key.width, start, t);
+      sum = fma4(load4(row + i), 1.0f / indexer.ratio, sum);
     }
-    key.values[i] = sum / indexer.ratio;
+    store4(key.values + i, sum);
   }
+  __syncwarp();
   key.normAndTurn(indexer.k_norm, op, position + 1 - indexer.ratio);
   key.store(indexer.keys, position / indexer.ratio);
 }
 
 /** The vectors are, in order: keys, values, the block key, queries, the indexer's queries. */
 KERNEL(attention_store, AttentionLaunch, 32 * kWarps) {
-  __shared__ float values[kWarps][kMaxWidth];
+  __shared__ __align__(16) float values[kWarps][kMaxWidth];
   const AttentionArgs& op = a.op;
   const Indexer& indexer = op.indexer;
   if (threadIdx.x == 0 && blockIdx.x == 0 && blockIdx.y == 0) {

@@ -1,6 +1,6 @@
-// DeltaNetArgs. A decode window is one kernel, a block to a head. Prefill is three: the steps before
-// and after the recurrence run over all tokens at once. The recurrence itself goes token by token,
-// so its result cannot depend on where a chunk ends.
+// DeltaNetArgs. A decode window is one kernel, a block to a head. Prefill is three: the steps
+// before and after the recurrence run over all tokens at once. The recurrence itself goes token by
+// token, so its result cannot depend on where a chunk ends.
 
 #include "threads.cuh"
 
@@ -20,13 +20,16 @@ SHARED void convolve(float* out, const DeltaNetArgs& op, int position, int token
   const int i = 4 * laneId(), channel = unit * op.width + i;
   float4 sum{};
   if (i < op.width) {
-#pragma unroll 4
-    for (int tap = 0; tap < op.taps; ++tap) {
-      const float* row = rowAt(op.qkv, op.history, channelsOf(op), position, token + 1 + tap - op.taps);
-      const float4 u = row ? load4(row + channel) : float4{};
-      const float* w = op.conv + channel * op.taps + tap;
-      sum = {fmaf(w[0], u.x, sum.x), fmaf(w[op.taps], u.y, sum.y), fmaf(w[2 * op.taps], u.z, sum.z),
-             fmaf(w[3 * op.taps], u.w, sum.w)};
+    for (int first = 0; first < op.taps; first += 4) {
+      // Four taps with no branch between them, so that their loads are in flight together.
+      UNROLL for (int j = 0; j < 4; ++j) {
+        const int tap = min(first + j, op.taps - 1), back = token + 1 + tap - op.taps;
+        const float* row = rowAt(op.qkv, op.history, channelsOf(op), position, back);
+        const float4 u = load4((row ? row : op.qkv) + channel);
+        const float* w = op.conv + channel * op.taps + tap;
+        const float4 weights{w[0], w[op.taps], w[2 * op.taps], w[3 * op.taps]};
+        sum = fma4(u * weights, row && first + j < op.taps ? 1.0f : 0.0f, sum);
+      }
     }
   }
   float4 value{silu(sum.x), silu(sum.y), silu(sum.z), silu(sum.w)};
@@ -58,32 +61,36 @@ SHARED void finishHead(const float* read, const DeltaNetArgs& op, int token, int
 }
 
 /** A thread's share of a head's state, [value, key]: 16 keys of two values. */
+template <int kWidth>
 struct StateTile {
   const DeltaNetArgs& op;
   const int head;
   const int thread;  // among the head's width² / 32
-  const int lanes = op.width / 16;
-  const int value = thread / lanes * 2;
+  static constexpr int kLanes = kWidth / 16;
+  const int value = thread / kLanes * 2;
   float4 entries[2][4];
 
-  SHARED int key(int i) const { return 4 * (thread % lanes + lanes * i); }
-  SHARED bool leads() const { return thread % lanes == 0; }
-  SHARED float* row(int v) const { return rowOf(op.state, head * op.width + value + v, op.width); }
+  SHARED int key(int i) const { return 4 * (thread % kLanes + kLanes * i); }
+  SHARED bool leads() const { return thread % kLanes == 0; }
+  SHARED float4* stored(int i) const {
+    float* row = rowOf(op.state, head * kWidth + value + i / 4, kWidth);
+    return reinterpret_cast<float4*>(row + key(i % 4));
+  }
   SHARED float* kept(int token) const {
-    return rowOf(op.kept, head * kMaxWindow + token, 2 * op.width + 4);
+    return rowOf(op.kept, head * kMaxWindow + token, 2 * kWidth + 4);
   }
 
   /** Loads the state, and applies the updates that the last window left pending. */
   SHARED void load() {
-    UNROLL for (int i = 0; i < 8; ++i) entries[i / 4][i % 4] = load4(row(i / 4) + key(i % 4));
+    UNROLL for (int i = 0; i < 8; ++i) entries[i / 4][i % 4] = __ldcs(stored(i));
     for (int token = 0; token < op.step->pending; ++token) {
       const float* k = kept(token);
-      update(k, k[2 * op.width], {k[op.width + value], k[op.width + value + 1]});
+      update(k, k[2 * kWidth], {k[kWidth + value], k[kWidth + value + 1]});
     }
   }
 
   SHARED void store() const {
-    UNROLL for (int i = 0; i < 8; ++i) store4(row(i / 4) + key(i % 4), entries[i / 4][i % 4]);
+    UNROLL for (int i = 0; i < 8; ++i) __stcs(stored(i), entries[i / 4][i % 4]);
   }
 
   /** Sᵀx at this thread's two values. */
@@ -93,7 +100,7 @@ struct StateTile {
       float& sum = sums[i / 4][i % 2];
       sum = dot4(entries[i / 4][i % 4], load4(x + key(i % 4)), sum);
     }
-    return {laneSum(sums[0][0] + sums[0][1], lanes), laneSum(sums[1][0] + sums[1][1], lanes)};
+    return {laneSum(sums[0][0] + sums[0][1], kLanes), laneSum(sums[1][0] + sums[1][1], kLanes)};
   }
 
   SHARED void update(const float* k, float decay, float2 correction) {
@@ -115,7 +122,8 @@ struct StateTile {
 };
 
 /** Grid: heads, of width² / 32 threads. The state moves while the projections still run. */
-KERNEL(delta_window, DeltaNetArgs, kMaxWidth* kMaxWidth / 32) {
+template <int kWidth>
+SHARED void window(const DeltaNetArgs& a) {
   __shared__ __align__(16) float mixed[kMaxWindow][3][kMaxWidth], outputs[kMaxWindow][kMaxWidth];
   __shared__ Rates rates[kMaxWindow];
   const int head = blockIdx.x, position = a.step->position, channels = channelsOf(a);
@@ -129,7 +137,7 @@ KERNEL(delta_window, DeltaNetArgs, kMaxWidth* kMaxWidth / 32) {
     const float* constants = threadIdx.x == 3 ? a.norm : threadIdx.x == 4 ? a.a : a.dt_bias;
     prefetch(constants, 4 * (threadIdx.x == 3 ? a.width : a.heads));
   }
-  StateTile state{a, head, static_cast<int>(threadIdx.x)};
+  StateTile<kWidth> state{a, head, static_cast<int>(threadIdx.x)};
   state.load();
   state.store();
   awaitInputs();
@@ -192,7 +200,8 @@ struct alignas(16) ScanInput {
 };
 
 /** out = Sᵀq. Grid: (heads, groups of 32 values), of `width` threads: values do not interact. */
-KERNEL(delta_scan, DeltaPrefillLaunch, kMaxWidth) {
+template <int kWidth>
+SHARED void scan(const DeltaPrefillLaunch& a) {
   __shared__ ScanInput inputs[2][kScanTokens];
   awaitInputs();
   const DeltaNetArgs& op = a.op;
@@ -207,28 +216,43 @@ KERNEL(delta_scan, DeltaPrefillLaunch, kMaxWidth) {
         copyAsync(input.q + i, mixed + unitOf(op, head, 0) * op.width);
         copyAsync(input.k + i, mixed + unitOf(op, head, 1) * op.width);
       }
-      if (i < kScanValues) copyAsync(input.v + i, mixed + unitOf(op, head, 2) * op.width + first_value);
+      if (i < kScanValues)
+        copyAsync(input.v + i, mixed + unitOf(op, head, 2) * op.width + first_value);
       if (i == 0) copyAsync(&input.rates, rowOf(a.rates, token * op.heads + head, 4));
     }
     closeCopyGroup();
   };
   load(0);
-  StateTile state{op, head, static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x)};
+  StateTile<kWidth> state{op, head, static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x)};
   state.load();
   for (int first = 0; first < op.tokens; first += kScanTokens) {
     awaitCopyGroups<0>();
     load(first + kScanTokens);
-#pragma unroll 4
-    for (int token = first; token < min(first + kScanTokens, op.tokens); ++token) {
-      const ScanInput& input = inputs[first / kScanTokens % 2][token - first];
+    const auto step = [&](int i) {
+      const ScanInput& input = inputs[first / kScanTokens % 2][i];
       state.advance(input.k, input.v + state.value - first_value, input.rates);
       const float2 output = state.read(input.q);
-      float* out = rowOf(op.out, token * op.heads + head, op.width) + state.value;
+      float* out = rowOf(op.out, (first + i) * op.heads + head, kWidth) + state.value;
       if (state.leads()) *reinterpret_cast<float2*>(out) = output;
+    };
+    if (first + kScanTokens <= op.tokens) {
+      // With no branch between the steps, one's output is summed while the next begins.
+#pragma unroll 8
+      for (int i = 0; i < kScanTokens; ++i) step(i);
+    } else {
+      for (int i = 0; first + i < op.tokens; ++i) step(i);
     }
   }
   state.store();
 }
+
+#define MORAINE_DELTA_KERNELS(width)                                                     \
+  KERNEL(delta_window_##width, DeltaNetArgs, width* width / 32, 2) { window<width>(a); } \
+  KERNEL(delta_scan_##width, DeltaPrefillLaunch, width) { scan<width>(a); }
+
+MORAINE_DELTA_KERNELS(32)
+MORAINE_DELTA_KERNELS(64)
+MORAINE_DELTA_KERNELS(128)
 
 /** Norms and gates `out` in place. Grid: tokens; the warps share out the heads. */
 KERNEL(delta_finish, DeltaPrefillLaunch, 512) {

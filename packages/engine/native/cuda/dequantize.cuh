@@ -6,6 +6,22 @@
 
 namespace moraine {
 
+/** Eight stored floats, held in registers so that they arrive by wide loads. */
+template <class Format>
+struct FloatSlice {
+  uint4 stored[Format::kBytes / 16];
+
+  SHARED explicit FloatSlice(const void* slice, bool present = true) {
+    UNROLL for (int i = 0; i < Format::kBytes / 16; ++i) {
+      stored[i] = present ? static_cast<const uint4*>(slice)[i] : uint4{};
+    }
+  }
+
+  SHARED float operator[](int i) const {
+    return Format::value(reinterpret_cast<const uint8_t*>(stored), i);
+  }
+};
+
 /** A row as a list of slices of kParts runs, with slices numbered along the whole row. */
 template <class Format>
 struct FloatRuns {
@@ -25,16 +41,17 @@ struct FloatRuns {
   static SHARED void decode(float (&values)[16], const uint8_t* row, int columns, unsigned index,
                             int part) {
     if constexpr (Format::kIsFloat) {
-      UNROLL for (int i = 0; i < 16; ++i) {
-        const int eight = 2 * index + i / 8;
-        values[i] = 8 * eight < columns ? Format::value(row + eight * Format::kBytes, i % 8) : 0.0f;
-      }
+      const FloatSlice<Format> low(row + 2 * index * Format::kBytes);
+      const FloatSlice<Format> high(row + (2 * index + 1) * Format::kBytes,
+                                    16 * index + 8 < columns);
+      UNROLL for (int i = 0; i < 16; ++i) values[i] = i < 8 ? low[i] : high[i - 8];
     } else {
       const uint8_t* block = row + index / Format::kSlices * Format::kBytes;
       const Run run = Format::decode(block, index % Format::kSlices, part);
       UNROLL for (int i = 0; i < 16; ++i) {
         // A byte in the mantissa of 2^23 converts with an addition, at four times cvt's rate.
-        const uint32_t biased = pickBytes(run.codes.at[i / 4] ^ 0x80808080, 0x4b000000, 0x7440 + i % 4);
+        const uint32_t biased =
+            pickBytes(run.codes.at[i / 4] ^ 0x80808080, 0x4b000000, 0x7440 + i % 4);
         values[i] = fmaf(floatFromBits(biased) - 8388736.0f, run.scale, run.min);
       }
     }

@@ -40,7 +40,8 @@ SHARED void multiplyDepth(Sums& sums, const Matrix& matrix, int first_row, int d
         const int row = min(first_row + 8 * r + mmaGroup(), matrix.rows - 1);
         float values[16];
         Runs::decode(values, matrix.data + row * matrix.row_bytes, matrix.columns, stored, part);
-        UNROLL for (int i = 0; i < 8; ++i) weights[r][i] = packBf16(values[2 * i], values[2 * i + 1]);
+        UNROLL for (int i = 0; i < 8; ++i) weights[r][i] =
+            packBf16(values[2 * i], values[2 * i + 1]);
       }
       const int chunk = Runs::start(index, part) % kDepth / 8;
       UNROLL for (int n = 0; n < kRoutes / 8; ++n) {
@@ -50,7 +51,7 @@ SHARED void multiplyDepth(Sums& sums, const Matrix& matrix, int first_row, int d
         const uint32_t x[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
         UNROLL for (int i = 0; i < 8; i += 2) {
           UNROLL for (int m = 0; m < 2; ++m) {
-            const uint32_t(&upper)[8] = weights[2 * m], (&lower)[8] = weights[2 * m + 1];
+            const uint32_t (&upper)[8] = weights[2 * m], (&lower)[8] = weights[2 * m + 1];
             mmaBf16(sums[m][n], {upper[i], lower[i], upper[i + 1], lower[i + 1]}, x[i], x[i + 1]);
           }
         }

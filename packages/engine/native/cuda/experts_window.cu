@@ -1,5 +1,5 @@
 // The experts of a decode window, bit for bit as the CPU computes them (exact.h).
-// Grid: (tiles of rows, routes). A block copies its tile to shared memory with wide loads, from a
+// Grid: (tiles of rows, routes). A block copies its tile to shared memory, from a
 // slot or straight from pinned RAM; a fetched tile goes on from there to its spare slot. So hits,
 // fetches and the shared expert all run in the same two launches.
 
@@ -21,17 +21,15 @@ struct Tile {
   SHARED int bytes() const { return (rows * matrix.row_bytes + 15) & ~15; }
   SHARED int offset() const { return first * matrix.row_bytes; }
 
-  SHARED void load() const {
-    for (int i = 16 * threadIdx.x; i < bytes(); i += 16 * kThreads) {
-      copyAsync(shared + i, matrix.data + offset() + i);
-    }
-    closeCopyGroup();
+  SHARED void load(const TileLoader& loader) const {
+    loader.load(shared, matrix.data + offset(), bytes());
   }
 
   SHARED void keepIfFetched() const {
     if (!keep) return;
     for (int i = 16 * threadIdx.x; i < bytes(); i += 16 * kThreads) {
-      *reinterpret_cast<uint4*>(keep + offset() + i) = *reinterpret_cast<const uint4*>(shared + i);
+      __stcs(reinterpret_cast<uint4*>(keep + offset() + i),
+             *reinterpret_cast<const uint4*>(shared + i));
     }
   }
 
@@ -59,7 +57,8 @@ struct Work {
   SHARED int next(int route) const { return is_shared ? -1 : a.plan->jobs[route].next; }
   SHARED int token(int route) const { return is_shared ? route - routes : route / a.op.used; }
 
-  SHARED Tile tile(const ExpertPart& part, const Matrix& of_shared, int rows, uint8_t* shared) const {
+  SHARED Tile tile(const ExpertPart& part, const Matrix& of_shared, int rows,
+                   uint8_t* shared) const {
     Matrix matrix = is_shared ? of_shared : part.matrix;
     if (!is_shared) matrix.data = job.source + part.offset;
     const int first = blockIdx.x * rows;
@@ -71,22 +70,24 @@ struct Work {
 /** hidden[route] = silu(gate · x) * (up · x). Half of the block takes each matrix. */
 KERNEL(experts_up, ExpertsWindowLaunch, kThreads, 8) {
   __shared__ float results[2][kMaxTileRows];
+  const TileLoader loader;
   awaitInputs();
   const Work work{a};
   const int rows = work.tiling.up_rows;
   const Tile gate = work.tile(a.op.bank.gate, a.op.shared.gate, rows, dynamicShared());
   if (work.idle() || gate.rows <= 0) return;
   const Tile up = work.tile(a.op.bank.up, a.op.shared.up, rows, gate.shared + gate.bytes());
-  gate.load();
-  up.load();
+  gate.load(loader);
+  up.load(loader);
+  loader.close();
 
   const int half = threadIdx.x / (kThreads / 2), width = gate.matrix.columns;
   const Tile mine = half ? up : gate;
   const StagedInput input{up.shared + up.bytes(), width, isFloatFormat(gate.matrix.format)};
   for (int route = blockIdx.y; route >= 0; route = work.next(route)) {
     const float* x = rowOf(a.op.x, work.token(route), width);
-    input.stage(1, [&](int, int column) { return load4(x + column); });
-    awaitCopyGroups<0>();
+    input.stage<1>(1, [&](int, int column) { return load4(x + column); });
+    loader.await();
     mine.multiply(results[half], input, kThreads / 2);
     __syncthreads();
     if (threadIdx.x < gate.rows) {
@@ -101,9 +102,12 @@ KERNEL(experts_up, ExpertsWindowLaunch, kThreads, 8) {
 /** outputs[route] = down · hidden[route]. The plan is two kernels old, so tiles load early. */
 KERNEL(experts_down, ExpertsWindowLaunch, kThreads, 8) {
   const Work work{a};
-  const Tile down = work.tile(a.op.bank.down, a.op.shared.down, work.tiling.down_rows, dynamicShared());
+  const Tile down =
+      work.tile(a.op.bank.down, a.op.shared.down, work.tiling.down_rows, dynamicShared());
   const bool idle = work.idle() || down.rows <= 0;
-  if (!idle) down.load();
+  const TileLoader loader;
+  if (!idle) down.load(loader);
+  loader.close();
   awaitInputs();
   if (idle) return;
 
@@ -111,8 +115,8 @@ KERNEL(experts_down, ExpertsWindowLaunch, kThreads, 8) {
   const StagedInput input{down.shared + down.bytes(), matrix.columns, isFloatFormat(matrix.format)};
   for (int route = blockIdx.y; route >= 0; route = work.next(route)) {
     const float* hidden = rowOf(a.hidden, route, a.hidden_stride);
-    input.stage(1, [&](int, int column) { return load4(hidden + column); });
-    awaitCopyGroups<0>();
+    input.stage<1>(1, [&](int, int column) { return load4(hidden + column); });
+    loader.await();
     down.multiply(rowOf(a.outputs, route, matrix.rows) + down.first, input, kThreads);
     __syncthreads();
   }

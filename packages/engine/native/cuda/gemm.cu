@@ -1,6 +1,6 @@
 // outs[m][t, r] = row r of matrix m · x[t], in BF16 on tensor cores, summed in F32.
-// Grid: (the row tiles of all matrices, token tiles). A tile is 128 × 128, a quarter to a warp. Depth
-// is never split between blocks, so a token's sums do not depend on its neighbours.
+// Grid: (the row tiles of all matrices, token tiles). A tile is 128 × 128, a quarter to a warp.
+// Depth is never split between blocks, so a token's sums do not depend on its neighbours.
 
 #include "mma.cuh"
 
@@ -77,7 +77,8 @@ KERNEL(gemm, GemmArgs, kThreads, 2) {
   const int first_token = blockIdx.y * kTile, tokens = a.tokens - first_token;
   const int columns = matrix.columns, steps = ceilDiv(columns, kDepth);
   const uint16_t* x = rowOf(a.x, first_token, columns);
-  const uint16_t* weights = rowOf(reinterpret_cast<const uint16_t*>(matrix.data), first_row, columns);
+  const uint16_t* weights =
+      rowOf(reinterpret_cast<const uint16_t*>(matrix.data), first_row, columns);
 
   Stage* stages = dynamicShared<Stage>();
   const auto load = [&](int step) {
@@ -94,7 +95,8 @@ KERNEL(gemm, GemmArgs, kThreads, 2) {
     load(step + kStages - 1);
     multiplyStage(sums, stages[step % kStages]);
   }
-  storeSums(sums, rowOf(a.outs[m], first_token, matrix.rows) + first_row, matrix.rows, tokens, rows);
+  storeSums(sums, rowOf(a.outs[m], first_token, matrix.rows) + first_row, matrix.rows, tokens,
+            rows);
 }
 
 }  // namespace moraine

@@ -24,7 +24,8 @@ KERNEL(hyper_activate, HyperPrefillLaunch, 128) {
   const int rank = op.down.rows;
   for (int i = 4 * threadIdx.x; i < rank; i += 4 * blockDim.x) {
     const float4 v = load4(rowOf(a.low, blockIdx.x, rank) + i) * (1.0f / op.streams);
-    storeBf16(rowOf(a.activated, blockIdx.x, rank) + i, {silu(v.x), silu(v.y), silu(v.z), silu(v.w)});
+    storeBf16(rowOf(a.activated, blockIdx.x, rank) + i,
+              {silu(v.x), silu(v.y), silu(v.z), silu(v.w)});
   }
   if (threadIdx.x < op.inject.rows) {
     float& gain = rowOf(op.gains, blockIdx.x, op.streams)[threadIdx.x];

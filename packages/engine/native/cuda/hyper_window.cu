@@ -34,17 +34,24 @@ SHARED void hyperDown(const HyperWindowLaunch& a) {
   const Matrix matrix = injects ? op.inject : op.down;
   const int row = (blockIdx.x - (injects ? down_blocks : 0)) * kDownRows + warpId();
   const int stream_bytes = matrix.row_bytes / op.streams;
-  const uint8_t* weights = rowOf(matrix, min(row, matrix.rows - 1)) + blockIdx.z * stream_bytes;
+  const StagedInput input{dynamicShared(), op.width, isFloatFormat(matrix.format)};
+  const TileLoader loader;
+  const uint8_t* weights = nullptr;
+  for (int warp = 0; warp < kDownRows; ++warp) {
+    const uint8_t* stored = rowOf(matrix, min(row - warpId() + warp, matrix.rows - 1));
+    const uint8_t* loaded = loader.load(input.end(kTokens) + warp * loadedBytes(stream_bytes),
+                                        stored + blockIdx.z * stream_bytes, stream_bytes);
+    if (warp == warpId()) weights = loaded;
+  }
+  loader.close();
   const float* norm = rowOf(op.norm, blockIdx.z, op.width);
-  if (laneId() == 0) prefetch(weights, stream_bytes);
-  if (threadIdx.x == 1 && blockIdx.x == 0) prefetch(norm, 4 * op.width);
+  if (threadIdx.x == 0 && blockIdx.x == 0) prefetch(norm, 4 * op.width);
   awaitInputs();
 
-  const StagedInput input{dynamicShared(), op.width, isFloatFormat(matrix.format)};
-  input.stage(tokens, [&](int t, int column) {
+  input.stage<kTokens>(tokens, [&](int t, int column) {
     return load4(rowOf(op.residual, streamOf(t), op.width) + column) * load4(norm + column);
   });
-  __syncthreads();
+  loader.await();
 
   float results[kTokens];
   rowDot(results, matrix.format, weights, 32, input);
@@ -59,11 +66,13 @@ SHARED void hyperDown(const HyperWindowLaunch& a) {
 /** Entry r of (down, then inject) · N / C. */
 SHARED float joinStreams(const HyperWindowLaunch& a, int token, int r) {
   float sum = 0.0f;
-#pragma unroll 4
-  for (int stream = token * a.op.streams; stream < (token + 1) * a.op.streams; ++stream) {
-    sum = fmaf(rowOf(a.partials, stream, partialsWidth(a.op))[r], a.inverses[stream], sum);
+  UNROLL for (int c = 0; c < kMaxStreams; ++c) {
+    const int stream = token * a.op.streams + c;
+    const bool present = c < a.op.streams;
+    sum = fmaf(present ? a.partials[stream * partialsWidth(a.op) + r] : 0.0f,
+               present ? a.inverses[stream] : 0.0f, sum);
   }
-  return sum / a.op.streams;
+  return __fdividef(sum, a.op.streams);
 }
 
 /**
@@ -78,11 +87,18 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
   const int rank = op.down.rows, entries = kThreads / a.up_lanes / op.streams;
   const int slot = threadIdx.x / a.up_lanes, first = blockIdx.x * entries;
   const int c = min(slot / entries, op.streams - 1);
-  const int row = c * op.width + min(first + slot % entries, op.width - 1);
-  if (threadIdx.x < op.streams) {
-    prefetch(rowOf(op.up, threadIdx.x * op.width + first),
-             min(entries, op.width - first) * op.up.row_bytes);
+  const int entry = min(slot % entries, op.width - first - 1), row = c * op.width + first + entry;
+  float* low = dynamicShared<float>();
+  const StagedInput input{dynamicShared() + 4 * kTokens * rank, rank, isFloatFormat(op.up.format)};
+  const int tile_bytes = min(entries, op.width - first) * op.up.row_bytes;
+  const TileLoader loader;
+  const uint8_t* weights = nullptr;
+  for (int stream = 0; stream < op.streams; ++stream) {
+    const uint8_t* tile = loader.load(input.end(kTokens) + stream * loadedBytes(tile_bytes),
+                                      rowOf(op.up, stream * op.width + first), tile_bytes);
+    if (stream == c) weights = tile + entry * op.up.row_bytes;
   }
+  loader.close();
   float scaled[kTokens];  // the residual is two kernels old
   UNROLL for (int t = 0; t < kTokens; ++t) {
     const int token = first_token + min(t, tokens - 1);
@@ -90,12 +106,20 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
   }
   awaitInputs();
 
-  float* low = dynamicShared<float>();
-  for (int i = threadIdx.x; i < tokens * rank; i += kThreads) {
-    low[i] = silu(joinStreams(a, first_token + i / rank, i % rank));
-  }
+  float inverses[kTokens];
   UNROLL for (int t = 0; t < kTokens; ++t) {
-    scaled[t] *= a.inverses[(first_token + min(t, tokens - 1)) * op.streams + c];
+    inverses[t] = a.inverses[(first_token + min(t, tokens - 1)) * op.streams + c];
+  }
+  for (int r = threadIdx.x; r < rank; r += 2 * kThreads) {
+    // Two entries of every token at once, so that all their loads are in flight together.
+    const int rs[2] = {r, min(r + kThreads, rank - 1)};
+    float sums[kTokens][2];
+    UNROLL for (int i = 0; i < 2 * kTokens; ++i) {
+      sums[i / 2][i % 2] = joinStreams(a, first_token + min(i / 2, tokens - 1), rs[i % 2]);
+    }
+    UNROLL for (int i = 0; i < 2 * kTokens; ++i) {
+      low[i / 2 * rank + rs[i % 2]] = silu(sums[i / 2][i % 2]);
+    }
   }
   const int spare = kThreads - 1 - threadIdx.x;  // the last threads have the least to do
   if (blockIdx.x == 0 && spare < tokens * op.inject.rows) {
@@ -103,29 +127,32 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
     op.gains[first_token * op.streams + spare] = 2.0f * sigmoid(sum);
   }
   __syncthreads();
-  const StagedInput input{dynamicShared() + 4 * kTokens * rank, rank, isFloatFormat(op.up.format)};
-  input.stage(tokens, [&](int t, int column) { return load4(low + t * rank + column); });
-  __syncthreads();
+  input.stage<kTokens>(tokens, [&](int t, int column) { return load4(low + t * rank + column); });
+  loader.await();
 
   float results[kTokens];
-  rowDot(results, op.up.format, rowOf(op.up, row), a.up_lanes, input);
-  if (threadIdx.x % a.up_lanes == 0) {
-    UNROLL for (int t = 0; t < kTokens; ++t) gated[t][slot] = sigmoid(results[t]) * scaled[t];
+  rowDot(results, op.up.format, weights, a.up_lanes, input);
+  if (threadIdx.x == slot * a.up_lanes) {
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      gated[t][slot] = sigmoid(results[t]) * scaled[t] * inverses[t];
+    }
   }
   __syncthreads();
 
-  for (int i = threadIdx.x; i < tokens * entries; i += kThreads) {
-    const int t = i / entries, entry = i % entries;
-    if (first + entry >= op.width) continue;
+  if (threadIdx.x >= min(entries, op.width - first)) return;
+  UNROLL for (int t = 0; t < kTokens; ++t) {
+    if (t >= tokens) break;
     float sum = 0.0f;
-    for (int stream = 0; stream < op.streams; ++stream) sum += gated[t][stream * entries + entry];
-    rowOf(op.out, first_token + t, op.width)[first + entry] = sum / op.streams;
+    UNROLL for (int stream = 0; stream < kMaxStreams; ++stream) {
+      if (stream < op.streams) sum += gated[t][stream * entries + threadIdx.x];
+    }
+    rowOf(op.out, first_token + t, op.width)[first + threadIdx.x] = __fdividef(sum, op.streams);
   }
 }
 
-KERNEL(hyper_down_1, HyperWindowLaunch, kThreads, 4) { hyperDown<1>(a); }
-KERNEL(hyper_down_4, HyperWindowLaunch, kThreads, 3) { hyperDown<4>(a); }
+KERNEL(hyper_down_1, HyperWindowLaunch, kThreads, 3) { hyperDown<1>(a); }
+KERNEL(hyper_down_4, HyperWindowLaunch, kThreads, 2) { hyperDown<4>(a); }
 KERNEL(hyper_up_1, HyperWindowLaunch, kThreads, 4) { hyperUp<1>(a); }
-KERNEL(hyper_up_4, HyperWindowLaunch, kThreads, 3) { hyperUp<4>(a); }
+KERNEL(hyper_up_4, HyperWindowLaunch, kThreads, 2) { hyperUp<4>(a); }
 
 }  // namespace moraine

@@ -30,14 +30,16 @@ KERNEL(index_scores, AttentionLaunch, 128) {
 #pragma unroll 2
     for (int token = first; token < end; ++token) {
       const int head = (a.first + token) * indexer.heads + mmaGroup();
-      const auto* query = reinterpret_cast<const uint4*>(rowOf(a.index_queries, head, indexer.width));
+      const auto* query =
+          reinterpret_cast<const uint4*>(rowOf(a.index_queries, head, indexer.width));
       float dots[4] = {};
       UNROLL for (int i = 0; i < kMaxWidth / 32; ++i) {
         const bool present = mmaGroup() < indexer.heads && 32 * i < indexer.width;
         mmaEights(dots, keys[0][i], keys[1][i], present ? query[4 * i + mmaPlace()] : uint4{});
       }
       UNROLL for (int half = 0; half < 2; ++half) {
-        const float score = laneSum(fmaxf(dots[2 * half], 0.0f) + fmaxf(dots[2 * half + 1], 0.0f), 4);
+        const float score =
+            laneSum(fmaxf(dots[2 * half], 0.0f) + fmaxf(dots[2 * half + 1], 0.0f), 4);
         const int block = tile + 8 * half + mmaGroup();
         if (mmaPlace() == 0 && block < blocks) rowOf(a.scores, token, a.max_blocks)[block] = score;
       }
@@ -116,7 +118,8 @@ KERNEL(index_choose, AttentionLaunch, kChooseThreads) {
     const uint32_t equals = __ballot_sync(kAllLanes, is_equal);
     const int equal_before = equal + __popc(equals & earlier_lanes);
     if (is_above || (is_equal && equal_before < threshold.wanted)) {
-      const int place = above + __popc(aboves & earlier_lanes) + min(equal_before, threshold.wanted);
+      const int place =
+          above + __popc(aboves & earlier_lanes) + min(equal_before, threshold.wanted);
       rowOf(a.chosen, blockIdx.x, indexer.budget)[place] = i;
     }
     above += __popc(aboves);

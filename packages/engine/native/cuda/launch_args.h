@@ -38,7 +38,7 @@ REFLECT(RowTiling, lanes, block_rows, first_block);
 struct ProjectLaunch {
   ProjectArgs op;
   RowTiling tilings[kMaxProjections];
-  Residual residual;  // if it has data, the results are added there
+  Residual residual;  // takes the results if there are no outs
 };
 REFLECT(ProjectLaunch, op, tilings, residual);
 

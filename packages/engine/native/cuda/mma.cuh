@@ -12,12 +12,12 @@ namespace moraine {
 SHARED int mmaGroup() { return laneId() / 4; }
 SHARED int mmaPlace() { return laneId() % 4; }
 
-#define MORAINE_MMA(name, type)                                                      \
-  SHARED void name(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {               \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                       \
-        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                             \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));                 \
+#define MORAINE_MMA(name, type)                                                \
+  SHARED void name(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {         \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));           \
   }
 
 MORAINE_MMA(mmaBf16, "bf16")

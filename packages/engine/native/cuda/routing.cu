@@ -220,7 +220,8 @@ KERNEL(combine_prefill, ExpertsPrefillLaunch, 256) {
     for (int route = token * op.used; route < (token + 1) * op.used; ++route) {
       y = fma4(loadBf16(rowOf(a.outputs, route, width) + i), op.shares[route], y);
     }
-    if (a.shared) y = fma4(load4(rowOf(a.shared, token, width) + i), sharedShare(op.shared, token), y);
+    if (a.shared)
+      y = fma4(load4(rowOf(a.shared, token, width) + i), sharedShare(op.shared, token), y);
     addToResidual(op.residual, width, token, i, y);
   }
 }

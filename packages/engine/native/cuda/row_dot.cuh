@@ -2,12 +2,13 @@
 // With `exactLanes` threads to a row it follows exact.h to the bit.
 #pragma once
 
-#include "../common/formats.h"
-#include "threads.cuh"
+#include "dequantize.cuh"
+#include "slice_dot.cuh"
+#include "tile_loader.cuh"
 
 namespace moraine {
 
-struct RunScale {
+struct alignas(8) RunScale {
   float scale;
   int sum;  // of the run's codes, for formats with a minimum
 };
@@ -22,7 +23,7 @@ struct StagedInput {
   int columns;
   bool as_floats;
 
-  static SHARED int place(int run) { return run + run / 8; }
+  static SHARED int place(unsigned run) { return run + run / 8; }
   SHARED int places() const { return (place(columns / 16) + 1) & ~1; }
   SHARED float* floats(int token) const { return reinterpret_cast<float*>(data) + token * columns; }
   SHARED uint4* codes(int token) const {
@@ -32,19 +33,31 @@ struct StagedInput {
     return reinterpret_cast<RunScale*>(codes(token) + places());
   }
 
+  SHARED uint8_t* end(int tokens) const {
+    return data + tokens * (as_floats ? 4 * columns : 24 * places());
+  }
+
   /** Fills it from load(token, column), which gives four floats. The caller synchronises. */
-  template <class Load>
+  template <int kTokens, class Load>
   SHARED void stage(int tokens, Load load) const {
     if (as_floats) {
-#pragma unroll 4
-      for (int i = 4 * threadIdx.x; i < tokens * columns; i += 4 * blockDim.x) {
-        store4(floats(0) + i, load(i / columns, i % columns));
+      UNROLL for (int token = 0; token < kTokens; ++token) {
+        if (token >= tokens) break;
+        // Four loads at a time; the last ones repeat, which is cheaper than a branch between them.
+        for (int first = 4 * threadIdx.x; first < columns; first += 16 * blockDim.x) {
+          const auto column = [&](int j) {
+            return min(first + 4 * j * int(blockDim.x), columns - 4);
+          };
+          float4 values[4];
+          UNROLL for (int j = 0; j < 4; ++j) values[j] = load(token, column(j));
+          UNROLL for (int j = 0; j < 4; ++j) store4(floats(token) + column(j), values[j]);
+        }
       }
       return;
     }
     const int runs = columns / 16;
     for (int i = threadIdx.x; i < tokens * runs; i += blockDim.x) {
-      const int token = i / runs, run = i % runs;
+      const int token = kTokens == 1 ? 0 : i / runs, run = i - token * runs;
       float4 values[4];
       UNROLL for (int j = 0; j < 4; ++j) values[j] = load(token, 16 * run + 4 * j);
       round(values, token, run);
@@ -60,12 +73,14 @@ struct StagedInput {
     }
     largest = fmaxf(largest, __shfl_xor_sync(__activemask(), largest, 1));
     const float inverse = groupInverse(largest);
+    // roundTo8, by an addition that leaves the rounded value in the lowest byte.
+    const auto code = [&](float value) { return __float_as_uint(value * inverse + 0x1.8p23f); };
     uint32_t words[4];
     int sum = 0;
     UNROLL for (int j = 0; j < 4; ++j) {
       const float4 v = values[j];
-      words[j] = pickBytes(pickBytes(roundTo8(v.x, inverse), roundTo8(v.y, inverse), 0x40),
-                           pickBytes(roundTo8(v.z, inverse), roundTo8(v.w, inverse), 0x40), 0x5410);
+      words[j] = pickBytes(pickBytes(code(v.x), code(v.y), 0x40),
+                           pickBytes(code(v.z), code(v.w), 0x40), 0x5410);
       sum = __dp4a(static_cast<int>(words[j]), static_cast<int>(kEachByte), sum);
     }
     codes(token)[place(run)] = {words[0], words[1], words[2], words[3]};
@@ -73,52 +88,49 @@ struct StagedInput {
   }
 };
 
-SHARED int dot16(const Words& weights, uint4 x) {
-  const auto dot = [](uint32_t a, uint32_t b, int sum) {
-    return __dp4a(static_cast<int>(a), static_cast<int>(b), sum);
-  };
-  return dot(weights.at[3], x.w,
-             dot(weights.at[2], x.z, dot(weights.at[1], x.y, dot(weights.at[0], x.x, 0))));
-}
-
 template <class Format, int kTokens>
-SHARED void addSlice(float (&sums)[kTokens][Format::kParts], const uint8_t* row, unsigned index,
-                     const StagedInput& input) {
-  const unsigned number = index / Format::kSlices, slice = index % Format::kSlices;
-  const uint8_t* block = row + number * Format::kBytes;
-  UNROLL for (int part = 0; part < Format::kParts; ++part) {
-    if constexpr (Format::kIsFloat) {
-      const float weight = Format::value(block, part);
-      UNROLL for (int t = 0; t < kTokens; ++t) {
-        const auto* x = reinterpret_cast<const uint8_t*>(input.floats(t) + 8 * index);
-        sums[t][part] = fmaf(weight, F32::value(x, part), sums[t][part]);
-      }
-    } else {
+SHARED void addSlice(float (&sums)[kTokens][Format::kParts], const uint8_t* block, int slice,
+                     unsigned block_column, const StagedInput& input) {
+  if constexpr (Format::kIsFloat) {
+    const FloatSlice<Format> weights(block);
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      const FloatSlice<F32> x(input.floats(t) + block_column);
+      UNROLL for (int i = 0; i < 8; ++i) sums[t][i] = fmaf(weights[i], x[i], sums[t][i]);
+    }
+  } else {
+    // A slice's runs never straddle a gap.
+    const int first = StagedInput::place((block_column + Format::start(slice, 0)) / 16);
+    UNROLL for (int part = 0; part < Format::kParts; ++part) {
       const Run run = Format::decode(block, slice, part);
-      // A slice's runs never straddle a gap.
-      const unsigned first = (number * Format::kWeights + Format::start(slice, 0)) / 16;
-      const int place = first + first / 8 + (Format::start(0, part) - Format::start(0, 0)) / 16;
+      const int place = first + Format::start(0, part) / 16;
       UNROLL for (int t = 0; t < kTokens; ++t) {
         const RunScale x = input.scales(t)[place];
         float& sum = sums[t][part];
-        sum = addRun(sum, run.scale, x.scale, dot16(run.codes, input.codes(t)[place]));
+        const uint4 codes = input.codes(t)[place];
+        // Several tokens share the work of decoding, and then the plain product is the cheaper.
+        const int dot = kTokens == 1 ? runDot<Format>(run, block, slice, part, codes, x.sum)
+                                     : dotSigned(run.codes, codes);
+        sum = addRun(sum, run.scale, x.scale, dot);
         if constexpr (Format::kHasMin) sum = addRun(sum, run.min, x.scale, x.sum);
       }
     }
   }
 }
 
-/** All of a warp's threads call it; each of a row's `lanes` threads gets the results. */
+/**
+ * All of a warp's threads call it; each of a row's `lanes` threads gets the results. They are at
+ * least a block's slices, so that a thread takes the same slice of each of its blocks.
+ */
 template <int kTokens>
-SHARED void rowDot(float (&results)[kTokens], int format, const uint8_t* row, int lanes,
+SHARED void rowDot(float (&results)[kTokens], int format, const uint8_t* row, unsigned lanes,
                    const StagedInput& input) {
   withFormat(format, [&]<class Format>(Format) {
-    constexpr int kUnroll = Format::kIsFloat ? 5 : kTokens == 1 ? 2 : 1;
-    const int slices = input.columns / Format::kWeights * Format::kSlices;
+    const unsigned lane = threadIdx.x & (lanes - 1), blocks = input.columns / Format::kWeights;
     float sums[kTokens][Format::kParts] = {};
-#pragma unroll kUnroll
-    for (int index = threadIdx.x & (lanes - 1); index < slices; index += lanes) {
-      addSlice<Format>(sums, row, index, input);
+#pragma unroll 1
+    for (unsigned b = lane / Format::kSlices; b < blocks; b += lanes / Format::kSlices) {
+      addSlice<Format>(sums, row + b * Format::kBytes, lane % Format::kSlices, b * Format::kWeights,
+                       input);
     }
     UNROLL for (int t = 0; t < kTokens; ++t) {
       UNROLL for (int step = 1; step < Format::kParts; step *= 2) {

@@ -23,7 +23,8 @@ KERNEL(norm_rows, NormArgs, 256) {
 KERNEL(draft_input, DraftInputArgs, 256) {
   awaitInputs();
   const int token = blockIdx.x / a.streams, offset = blockIdx.x % a.streams * a.width;
-  const float* hidden = rowAt(a.hidden, a.history, a.streams * a.width, a.step->position, token - 1);
+  const float* hidden =
+      rowAt(a.hidden, a.history, a.streams * a.width, a.step->position, token - 1);
   float* out = rowOf(a.out, blockIdx.x, 2 * a.width);
   normRow(out, rowOf(a.embedding, token, a.width), a.embedding_norm, a.width, a.epsilon);
   normRow(out + a.width, hidden ? hidden + offset : nullptr, a.hidden_norm + offset, a.width,
@@ -53,31 +54,39 @@ KERNEL(remember, RememberArgs, 256) {
   historyRow(a.history, a.step->position + token, a.width)[i] = rowOf(a.rows, token, a.width)[i];
 }
 
-/** Grid: (buckets, tokens). Each round finds the best logit below the last round's. */
+/** Grid: (buckets, tokens). The bucket waits in shared memory, and each round takes its best. */
 KERNEL(candidates, CandidatesArgs, 256) {
-  __shared__ unsigned long long best[kBucketDepth];
+  __shared__ uint2 leaders[2][8];  // of each warp: the key, the place in the bucket
   awaitInputs();
-  const float* logits = rowOf(a.logits, blockIdx.y, a.vocabulary);
-  if (threadIdx.x < kBucketDepth) best[threadIdx.x] = 0;
-  __syncthreads();
+  const float* logits = rowOf(a.logits, blockIdx.y, a.vocabulary) + blockIdx.x;
+  const int count = ceilDiv(a.vocabulary - blockIdx.x, kBuckets);
+  float* bucket = dynamicShared<float>();
+  for (int i = threadIdx.x; i < count; i += blockDim.x)
+    copyAsyncFloat(bucket + i, logits + i * kBuckets);
+  closeCopyGroup();
+  awaitCopyGroups<0>();
+
+  const auto warpBest = [](uint2 own) {
+    const uint32_t key = __reduce_max_sync(kAllLanes, own.x);
+    return uint2{key, __reduce_min_sync(kAllLanes, own.x == key ? own.y : ~0u)};
+  };
+  uint2 last{~0u, 0};
   for (int round = 0; round < kBucketDepth; ++round) {
-    const unsigned long long limit = round ? best[round - 1] : ~0ull;
-    unsigned long long own = 0;
-#pragma unroll 8
-    for (int id = blockIdx.x + kBuckets * threadIdx.x; id < a.vocabulary;
-         id += kBuckets * blockDim.x) {
-      const unsigned long long key = uint64_t{orderedKey(logits[id])} << 32 | ~uint32_t(id);
-      if (key < limit) own = max(own, key);
+    uint2 own{0, ~0u};
+    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
+      const uint32_t key = orderedKey(bucket[i]);
+      const bool unused = round == 0 || key < last.x || (key == last.x && i > last.y);
+      if (unused && (key > own.x || own.y == ~0u)) own = {key, i};
     }
-    const uint32_t top = __reduce_max_sync(kAllLanes, uint32_t(own >> 32));
-    if (own >> 32 == top) atomicMax(&best[round], own);
+    own = warpBest(own);
+    if (laneId() == 0) leaders[round % 2][warpId()] = own;
     __syncthreads();
+    last = warpBest(leaders[round % 2][laneId() % 8]);
+    if (threadIdx.x > 0) continue;
+    const int place = (blockIdx.y * kBuckets + blockIdx.x) * kBucketDepth + round;
+    a.ids[place] = last.y == ~0u ? -1 : static_cast<int>(last.y * kBuckets + blockIdx.x);
+    a.best[place] = last.y == ~0u ? -INFINITY : bucket[last.y];
   }
-  if (threadIdx.x >= kBucketDepth) return;
-  const int id = ~uint32_t(best[threadIdx.x]);
-  const int place = (blockIdx.y * kBuckets + blockIdx.x) * kBucketDepth + threadIdx.x;
-  a.ids[place] = id;
-  a.best[place] = id < 0 ? -INFINITY : logits[id];
 }
 
 /**

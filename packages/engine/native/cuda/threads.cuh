@@ -12,6 +12,7 @@
 namespace moraine {
 
 constexpr uint32_t kAllLanes = 0xffffffff;
+constexpr int kMaxStreams = 8;
 
 SHARED int laneId() { return threadIdx.x % 32; }
 SHARED int warpId() { return threadIdx.x / 32; }
@@ -67,12 +68,19 @@ SHARED void prefetch([[maybe_unused]] const void* data, [[maybe_unused]] int byt
 #endif
 }
 
+SHARED void prefetchLine(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
+
 SHARED uint32_t sharedAddress(const void* p) { return __cvta_generic_to_shared(p); }
 
 /** Starts a copy of 16 bytes to shared memory, or of zeros if not `present`. */
 SHARED void copyAsync(void* target, const void* source, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(target)),
                "l"(source), "r"(present ? 16 : 0));
+}
+
+SHARED void copyAsyncFloat(float* target, const float* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(sharedAddress(target)),
+               "l"(source));
 }
 
 SHARED void closeCopyGroup() { asm volatile("cp.async.commit_group;"); }
@@ -155,9 +163,13 @@ SHARED float4 loadBf16(const uint16_t* p) {
 /** 1 / sqrt(mean(x²) + epsilon), by the whole block. */
 SHARED float inverseRms(const float* x, int width, float epsilon) {
   float squares = 0.0f;
-#pragma unroll 4
-  for (int i = 4 * threadIdx.x; i < width; i += 4 * blockDim.x) {
-    squares = dot4(load4(x + i), load4(x + i), squares);
+  for (int first = 4 * threadIdx.x; first < width; first += 16 * blockDim.x) {
+    float4 values[4];
+    UNROLL for (int j = 0; j < 4; ++j) {
+      const int i = first + 4 * j * blockDim.x;
+      values[j] = i < width ? load4(x + i) : float4{};
+    }
+    UNROLL for (const float4& value : values) squares = dot4(value, value, squares);
   }
   return rsqrtf(blockSum(squares) / width + epsilon);
 }
@@ -168,11 +180,14 @@ SHARED float gainOf(const Residual& residual, int stream) {
 
 /** Adds entry i of a token's output to every stream. */
 SHARED void addToResidual(const Residual& residual, int width, int token, int i, float y) {
-#pragma unroll 4
-  for (int c = 0; c < residual.streams; ++c) {
-    const int stream = token * residual.streams + c;
-    // Nobody else adds here. A reduction does not wait for the old value, as a load would.
-    atomicAdd(rowOf(residual.data, stream, width) + i, gainOf(residual, stream) * y);
+  const int first = token * residual.streams;
+  float gains[kMaxStreams];
+  UNROLL for (int c = 0; c < kMaxStreams; ++c) {
+    gains[c] = gainOf(residual, first + min(c, residual.streams - 1));
+  }
+  // Nobody else adds here. A reduction does not wait for the old value, as a load would.
+  UNROLL for (int c = 0; c < kMaxStreams; ++c) {
+    if (c < residual.streams) atomicAdd(rowOf(residual.data, first + c, width) + i, gains[c] * y);
   }
 }
 

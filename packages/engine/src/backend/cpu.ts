@@ -1,7 +1,7 @@
 // The CPU backend: operations go to the thread pool as they are, in runs between host calls.
 
 import type { HostMemory, HostStream } from "@moraine/cuda-runtime";
-import type { Arena, Pointer } from "../ops/memory.ts";
+import { later, type Arena, type Pointer } from "../ops/memory.ts";
 import type { Operations, Program, Recorder, Timings } from "../ops/operations.ts";
 import { addon, type CpuProgram, type Pool } from "./addon.ts";
 import type { Backend } from "./backend.ts";
@@ -18,11 +18,8 @@ interface Batch {
   compiled?: CpuProgram;
 }
 
-const inPlace = (_bytes: number, memory: () => HostMemory): Pointer => ({
-  get address() {
-    return memory().hostAddress;
-  },
-});
+const inPlace = (_bytes: number, memory: () => HostMemory): Pointer =>
+  later(() => memory().hostAddress);
 
 class CpuRecorder implements Recorder {
   readonly input = inPlace;
@@ -64,7 +61,10 @@ class CpuRecorder implements Recorder {
       run: async (meanwhile) => {
         timings = {};
         try {
-          for (const step of this.steps) (typeof step === "object" ? queue : step)(step as Batch);
+          for (const step of this.steps) {
+            if (typeof step === "object") queue(step);
+            else step();
+          }
           meanwhile?.();
         } finally {
           await stream.synchronize();

@@ -7,7 +7,7 @@ import { encodeTraceRecord, type CacheWindow, type ExpertCache } from "@moraine/
 import { allocatePinned } from "../backend/pinned.ts";
 import { offsetOf, setUint64, sizeOf } from "../backend/structs.ts";
 import type { Blueprint } from "../model/blueprint.ts";
-import { alignUp, offsetBy } from "../ops/memory.ts";
+import { alignUp, later, offsetBy } from "../ops/memory.ts";
 import { MAX_ROUTES, MAX_SPARES, type ExpertBank, type Recorder } from "../ops/operations.ts";
 import type { Pass } from "../ops/ops.ts";
 
@@ -40,7 +40,7 @@ export class WindowRouting {
   ) {
     this.poolSizes = [...new Set(blueprint.banks.map((bank) => bank.blockBytes))];
     this.inputBytes = this.sparesAt(this.poolSizes.length);
-    this.outputBytes = this.routesAt(blueprint.banks.length);
+    this.outputBytes = this.routesAt(Math.max(blueprint.banks.length, 1));
   }
 
   async open(device: Device, setup: RoutingSetup): Promise<void> {
@@ -55,18 +55,13 @@ export class WindowRouting {
 
   /** Also lists, in `banks`, the banks that the program runs. */
   record(recorder: Recorder, banks: ExpertBank[]): Pass["routing"] {
-    if (this.blueprint.banks.length === 0) return () => undefined as never;
     const cache = () => this.live!.cache!;
     const output = recorder.output(this.outputBytes, () => this.live!.output);
     const inputs = this.cached && {
       control: recorder.input(this.inputBytes, () => this.live!.input),
       table: recorder.input(8 * this.blueprint.expertCount, () => cache().deviceTable),
     };
-    const hostTable = {
-      get address() {
-        return cache().hostTable.hostAddress;
-      },
-    };
+    const hostTable = later(() => cache().hostTable.hostAddress);
     return (bank) => {
       banks.push(bank);
       const pool = this.poolSizes.indexOf(bank.blockBytes);

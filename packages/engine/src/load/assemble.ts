@@ -37,7 +37,7 @@ export interface Assembly {
   readonly speculator: Speculator;
 }
 
-/** Beside a GPU, one core launches the windows and another waits for them. */
+/** Beside a GPU, one core launches the windows and waits for them, and one is left to the system. */
 function defaultThreads(onGpu: boolean): number {
   return Math.max(1, availableParallelism() - (onGpu ? 2 : 0));
 }

@@ -15,13 +15,17 @@ export interface Tensor extends Pointer {
 
 export const alignUp = (bytes: number, to: number): number => Math.ceil(bytes / to) * to;
 
-export function offsetBy(base: Pointer, bytes: number): Pointer {
+/** A pointer whose address is asked for only when it is needed. */
+export function later(address: () => number): Pointer {
   return {
     get address() {
-      return base.address + bytes;
+      return address();
     },
   };
 }
+
+export const offsetBy = (base: Pointer, bytes: number): Pointer =>
+  later(() => base.address + bytes);
 
 export function tensorAt(base: Pointer, rows: number, width: number): Tensor {
   return {
@@ -54,8 +58,10 @@ export class Region implements Pointer {
   }
 }
 
-/** Kernels may read a few bytes past the end of a matrix. */
-const OVERREAD = 16;
+const ALIGNMENT = 256;
+
+/** What a region of so many bytes takes of its arena. */
+export const regionBytes = (bytes: number): number => alignUp(bytes, ALIGNMENT);
 
 /** Lays out regions one after another, then is bound to memory of `bytes` or more. */
 export class Arena {
@@ -64,7 +70,7 @@ export class Arena {
   private bound?: Memory;
 
   get bytes(): number {
-    return alignUp(this.peak + OVERREAD, 256);
+    return Math.max(this.peak, ALIGNMENT);
   }
 
   get memory(): Memory {
@@ -78,7 +84,7 @@ export class Arena {
 
   reserve(bytes: number): Region {
     const region = new Region(this, this.top, bytes);
-    this.top += alignUp(bytes, 256);
+    this.top += regionBytes(bytes);
     this.peak = Math.max(this.peak, this.top);
     return region;
   }

@@ -5,7 +5,13 @@ import { kernelsAreBuilt } from "../backend/cuda/kernels.ts";
 import { EngineError } from "../errors.ts";
 import type { RuntimeOptions } from "../options.ts";
 import { freeRam } from "./free-ram.ts";
-import { GIB, MIB, type Resources } from "./planner.ts";
+import { GIB, MIB } from "./sizes.ts";
+
+/** What the machine offers. `vram` is absent for the CPU. */
+export interface Resources {
+  readonly vram?: { readonly budget: number; readonly context: number };
+  readonly ram: number;
+}
 
 /** Without a budget, this much VRAM is left for a display and for other programs. */
 const VRAM_MARGIN = 384 * MIB;

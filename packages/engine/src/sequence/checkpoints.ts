@@ -2,6 +2,7 @@
 // segments that it shares with the checkpoints before it.
 
 import type { HostBuffer, HostMemory, Memory } from "@moraine/cuda-runtime";
+import { EngineError } from "../errors.ts";
 import type { Blueprint } from "../model/blueprint.ts";
 import type { Region } from "../ops/memory.ts";
 import type { Checkpoint } from "./contract.ts";
@@ -55,14 +56,18 @@ export class Checkpoints {
   async complete(state: HostBuffer, tokens: readonly number[], pending = 0): Promise<Checkpoint> {
     const usable = this.onDevice.findIndex(({ owners, end }) => !owners || end > tokens.length);
     const segments = this.onDevice.slice(0, usable < 0 ? undefined : usable);
-    for (const segment of segments) segment.owners++;
     const [start, end] = [segments.at(-1)?.end ?? 0, tokens.length];
-    if (start < end) {
-      const bytes = this.runs(start, end).reduce((sum, run) => sum + run.bytes, 0);
-      const segment = { start, end, buffer: await this.allocate(bytes), owners: 1 };
+    const bytes = this.runs(start, end).reduce((sum, run) => sum + run.bytes, 0);
+    if (bytes > 0) {
+      const buffer = await this.allocate(bytes).catch((error: unknown) => {
+        this.free(state);
+        throw error;
+      });
+      const segment = { start, end, buffer, owners: 0 };
       this.pairRuns(segment, (host, device) => this.machine.stream.copy(host, device));
       segments.push(segment);
     }
+    for (const segment of segments) segment.owners++;
     await this.machine.stream.synchronize();
     this.onDevice = segments;
 
@@ -109,7 +114,12 @@ export class Checkpoints {
   }
 
   private async allocate(bytes: number): Promise<HostBuffer> {
-    const buffer = await this.machine.device.allocateHost(Math.max(bytes, 1), { pin: true });
+    const buffer = await this.machine.device.allocateHost(bytes, { pin: true }).catch(() => {
+      throw new EngineError(
+        "no-memory",
+        "no RAM is left for a checkpoint; lower --prompt-cache-gib",
+      );
+    });
     this.bytes += buffer.bytes;
     return buffer;
   }

@@ -6,7 +6,7 @@ import type { Pair, Sweep } from "@moraine/hyper-connection";
 import type { Backend } from "../backend/backend.ts";
 import type { Description } from "../model/describe.ts";
 import { absorb, forward } from "../model/model.ts";
-import { Arena, type Pointer, type Region } from "../ops/memory.ts";
+import { Arena, later, type Region } from "../ops/memory.ts";
 import { MAX_USED, MAX_WINDOW, type Recorder } from "../ops/operations.ts";
 import { Ops, type Pass, type Stretch } from "../ops/ops.ts";
 import { readFloats, type Machine } from "./machine.ts";
@@ -24,12 +24,6 @@ export interface PrefillRoom {
   /** Absent if the memory is to be borrowed. */
   readonly memory?: Memory;
 }
-
-const later = (address: () => number): Pointer => ({
-  get address() {
-    return address();
-  },
-});
 
 export class Prefill {
   private readonly inputs: PassInputs;

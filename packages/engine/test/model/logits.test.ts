@@ -23,8 +23,7 @@ const SHAPES: Record<string, SyntheticOptions> = {
     shards: 2,
     dims: { embd: 192, hc: 3, hcRank: 64, heads: 6, experts: 11, expertsUsed: 3, vocab: 1100 },
   },
-  "wide heads and a tied head": {
-    tiedOutput: true,
+  "wide heads": {
     dims: { hc: 2, headDim: 128, kvHeads: 1, gdnDim: 64, gdnVHeads: 6, gdnConv: 3, indexRatio: 8 },
   },
 };
@@ -60,7 +59,10 @@ async function expectClose(model: SyntheticOptions, options: RuntimeOptions, see
   }
 }
 
-test.for(MODELS)("F32 on the CPU is within 1e-4: %s", async ([, model]) => {
+// Quantised, a random tied head leaves llama.cpp itself 0.08 from exact arithmetic: it cannot judge.
+const TIED: (typeof MODELS)[number] = ["a tied head", { tiedOutput: true }];
+
+test.for([...MODELS, TIED])("F32 on the CPU is within 1e-4: %s", async ([, model]) => {
   for (const { maxAbs } of await compare(
     { ...model, types: "F32" },
     { device: "cpu", kv: "f32" },

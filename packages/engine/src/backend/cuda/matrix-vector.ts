@@ -11,16 +11,20 @@ import { requireOnCuda, requireRoutable } from "./shared-kernels.ts";
 const THREADS = 256;
 /** What every supported card offers a block, less the kernels' own few kilobytes. */
 const SHARED_BYTES = 94 * 1024;
+const PROJECT_SHARED_BYTES = 98 * 1024;
 const WIDE_SLICES = new Set<TensorType>(["Q2_0", "Q2_K", "Q3_K", "Q6_K"]);
 
 const isFloat = ({ type }: Matrix): boolean => blockFormat(type).weights === 1;
 
-/** Enough that each takes about `slices` slices of the row. */
-function lanesFor(matrix: Matrix, slices: number, most = 32): number {
+/** Enough that each takes about `slices` slices of the row, and at least a block's slices. */
+function lanesFor(matrix: Matrix, slices: number, mostLanes = 32): number {
   const sliceWeights = isFloat(matrix) ? 8 : WIDE_SLICES.has(matrix.type) ? 64 : 32;
   const lanes = 2 ** Math.ceil(Math.log2(matrix.columns / sliceWeights / slices));
-  return Math.max(1, Math.min(lanes, most));
+  return Math.max(1, blockFormat(matrix.type).weights / sliceWeights, Math.min(lanes, mostLanes));
 }
+
+/** The `loadedBytes` of tile_loader.cuh. */
+const copied = (bytes: number): number => (bytes + 31) & ~15;
 
 /** One token of a StagedInput (row_dot.cuh). */
 function inputBytes(matrix: Matrix, columns = matrix.columns): number {
@@ -33,40 +37,53 @@ function checkShared(bytes: number): number {
   return bytes;
 }
 
-/** A kernel takes 1 or 4 tokens at a time. */
-function tokenTiles(tokens: number, bytesPerToken: number) {
-  const tile = tokens > 1 && 4 * bytesPerToken <= SHARED_BYTES ? 4 : 1;
-  return { tile, tiles: Math.ceil(tokens / tile), sharedBytes: checkShared(tile * bytesPerToken) };
+/** A kernel takes 4 tokens at a time if their shared memory fits, or else 1. */
+function tokenTiles(tokens: number, bytes: (tile: number) => number) {
+  const tile = tokens > 1 && bytes(4) <= SHARED_BYTES ? 4 : 1;
+  return { tile, tiles: Math.ceil(tokens / tile), sharedBytes: checkShared(bytes(tile)) };
 }
+
+const most = <T>(items: readonly T[], of: (item: T, index: number) => number): number =>
+  Math.max(...items.map(of));
 
 export function project(
   op: Operations["Project"],
   multiprocessors: number,
   residual: Residual | null = null,
 ): KernelCall {
-  const shapes = op.matrices.map((matrix) => {
-    const lanes = lanesFor(matrix, Number(process.env.T_SLICES ?? 5));
-    return { lanes, passes: Math.ceil((matrix.rows * lanes) / THREADS) };
-  });
-  const allPasses = shapes.reduce((sum, { passes }) => sum + passes, 0);
-  // Half-filling the card leaves room for the next kernel to start; only a long one fills it.
-  const blocksEach = allPasses > 32 * multiprocessors ? 4 : Number(process.env.T_BLOCKS ?? 2);
-  const blockPasses = Math.ceil(allPasses / (blocksEach * multiprocessors - shapes.length + 1));
+  const { matrices } = op;
+  const { tile } = tokenTiles(op.tokens, (tile) =>
+    most(matrices, (matrix) => tile * inputBytes(matrix) + copied(tile * matrix.rowBytes) + 48),
+  );
+  // Two blocks to a multiprocessor, if they can hold it all: then it all loads early. Otherwise
+  // smaller tiles let some blocks load while others multiply.
+  const allRows = matrices.reduce((sum, { rows }) => sum + rows, 0);
+  const share = allRows / (Number(process.env.T_BLOCKS ?? 2) * multiprocessors);
   let blocks = 0;
-  const tilings = shapes.map(({ lanes, passes }) => {
+  const tilings = matrices.map((matrix) => {
+    const lanes = lanesFor(matrix, Number(process.env.T_SLICES ?? 5));
+    const passRows = THREADS / lanes;
+    const inPasses = (rows: number) => Math.max(1, Math.round(rows / passRows)) * passRows;
+    const fitting = (PROJECT_SHARED_BYTES - tile * inputBytes(matrix) - 32) / matrix.rowBytes;
+    const blockRows =
+      inPasses(share) <= fitting
+        ? inPasses(share)
+        : Math.min(
+            inPasses((Number(process.env.T_TILE ?? 44) * 1024) / matrix.rowBytes),
+            Math.floor(fitting),
+          );
     const firstBlock = blocks;
-    blocks += Math.ceil(passes / blockPasses);
-    return { lanes, blockRows: (blockPasses * THREADS) / lanes, firstBlock };
+    blocks += Math.ceil(matrix.rows / blockRows);
+    const bytes = tile * inputBytes(matrix) + copied(blockRows * matrix.rowBytes);
+    return { lanes, blockRows, firstBlock, bytes };
   });
-  const bytes = Math.max(...op.matrices.map((matrix) => inputBytes(matrix)));
-  const { tile, tiles, sharedBytes } = tokenTiles(op.tokens, bytes);
   return {
     kernel: `project/project_${tile}`,
     struct: "ProjectLaunch",
     args: { op, tilings, residual },
-    grid: [blocks, tiles],
+    grid: [blocks],
     threads: THREADS,
-    sharedBytes,
+    sharedBytes: most(tilings, ({ bytes }) => bytes),
   };
 }
 
@@ -84,10 +101,16 @@ export function hyperMix(op: Operations["HyperMix"], scratch: Arena): KernelCall
     upLanes,
   };
   const launch = { struct: "HyperWindowLaunch", args, threads: THREADS };
-  const first = tokenTiles(tokens, Math.max(...readers.map((m) => inputBytes(m, width))));
-  const rowGroups = readers.reduce((sum, { rows }) => sum + Math.ceil(rows / (THREADS / 32)), 0);
-  const second = tokenTiles(tokens, 4 * down.rows + inputBytes(up));
+  const downRows = THREADS / 32;
+  const first = tokenTiles(tokens, (tile) =>
+    most(readers, (m) => tile * inputBytes(m, width) + downRows * copied(m.rowBytes / streams)),
+  );
+  const rowGroups = readers.reduce((sum, { rows }) => sum + Math.ceil(rows / downRows), 0);
   const entries = Math.floor(THREADS / upLanes / streams);
+  const second = tokenTiles(
+    tokens,
+    (tile) => tile * (4 * down.rows + inputBytes(up)) + streams * copied(entries * up.rowBytes),
+  );
   return [
     {
       kernel: `hyper_window/hyper_down_${first.tile}`,
@@ -106,11 +129,11 @@ export function hyperMix(op: Operations["HyperMix"], scratch: Arena): KernelCall
 
 const TILE_BYTES = 24 * 1024;
 
-/** A block's rows of these matrices: as many as fit, up to `most`, starting on 16 bytes. */
-function expertTile(matrices: readonly Matrix[], most: number) {
+/** A block's rows of these matrices: as many as fit, up to `mostRows`, starting on 16 bytes. */
+function expertTile(matrices: readonly Matrix[], mostRows: number) {
   const bytesOfRow = matrices.reduce((sum, { rowBytes }) => sum + rowBytes, 0);
   const aligned = (rows: number) => matrices.every(({ rowBytes }) => (rows * rowBytes) % 16 === 0);
-  let rows = most;
+  let rows = mostRows;
   while (rows > 1 && rows * bytesOfRow > TILE_BYTES && aligned(rows / 2)) rows /= 2;
   const [first] = matrices;
   const mixed = matrices.some((matrix) => isFloat(matrix) !== isFloat(first));

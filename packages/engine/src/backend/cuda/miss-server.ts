@@ -9,16 +9,19 @@ import { offsetOf, pack, sizeOf } from "../structs.ts";
 
 /** The round trip through the mailbox, which the pool's own clock does not see. */
 const HAND_OFF_MICROSECONDS = 5;
-/** A fetched expert stays and may hit later, which pays back this much of its time. */
-const FETCH_DISCOUNT = Number(process.env.T_DISCOUNT ?? 0.6);
+/** A request costs the pool this many experts' time besides its experts: cold inputs, a barrier. */
+const REQUEST_OVERHEAD = 0.7;
 const PROBE_BYTES = 32 * 2 ** 20;
 
 /** For each number of misses in a layer, how many to fetch so that both sides finish together. */
 export function splitMisses(fetchTime: number, computeTime: number, counts: Uint8Array): void {
+  const discount = Number(process.env.T_DISCOUNT ?? 1);
   const time = (misses: number, fetched: number): number =>
     Math.max(
-      fetched * fetchTime * FETCH_DISCOUNT,
-      fetched < misses ? HAND_OFF_MICROSECONDS + (misses - fetched) * computeTime : 0,
+      fetched * fetchTime * discount,
+      fetched < misses
+        ? HAND_OFF_MICROSECONDS + (REQUEST_OVERHEAD + misses - fetched) * computeTime
+        : 0,
     );
   for (let misses = 1, fetched = 0; misses < counts.length; misses++) {
     if (time(misses, fetched + 1) <= time(misses, fetched)) fetched++;
@@ -87,27 +90,20 @@ export class MissServer {
   }
 
   serve(): void {
-    if (!this.idle) this.pool.serve();
+    if (this.idle) return;
+    this.pool.serve();
+    splitMisses(this.fetchTime, this.computeTime, this.fetchCounts); // for the next window
   }
 
   /** Call when the window has ended. Follows the CPU's rate, which other programs can change. */
   rest(): void {
     if (this.idle) return;
-    const { experts, microseconds } = this.pool.rest();
+    const { requests, experts, microseconds } = this.pool.rest();
     if (this.timedOut[0]) throw new Error("the GPU timed out waiting for the CPU's experts");
     // With no work to measure, the estimate drifts down until the CPU gets another try.
-    const sample = experts ? microseconds / experts : 0.9 * this.computeTime;
+    const sample = experts
+      ? microseconds / (experts + REQUEST_OVERHEAD * requests)
+      : 0.9 * this.computeTime;
     this.computeTime += (Math.min(sample, 4 * this.computeTime) - this.computeTime) / 16;
-    splitMisses(this.fetchTime, this.computeTime, this.fetchCounts);
-    if (process.env.T_LOG && Math.random() < 0.004)
-      console.error(
-        "cpu",
-        this.computeTime.toFixed(1),
-        "link",
-        this.fetchTime.toFixed(1),
-        "experts",
-        experts,
-        this.fetchCounts.slice(0, 8).join(),
-      );
   }
 }

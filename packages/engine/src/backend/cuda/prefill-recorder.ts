@@ -2,7 +2,14 @@
 // to sort the routes and bring the experts.
 
 import type { HostMemory } from "@moraine/cuda-runtime";
-import { offsetBy, type Arena, type Pointer, type Region, type Tensor } from "../../ops/memory.ts";
+import {
+  later,
+  offsetBy,
+  type Arena,
+  type Pointer,
+  type Region,
+  type Tensor,
+} from "../../ops/memory.ts";
 import {
   MAX_WINDOW,
   type ExpertBank,
@@ -23,7 +30,6 @@ import {
   requireRoutable,
   sharedLowerings,
 } from "./shared-kernels.ts";
-import { pointerTo } from "./window-recorder.ts";
 
 const GEMM_TILE = 128;
 const GEMM_SHARED_BYTES = 96 * 1024;
@@ -69,12 +75,18 @@ export class PrefillRecorder implements Recorder {
 
   input(bytes: number, source: () => HostMemory): Pointer {
     const region = this.scratch.reserve(bytes);
-    this.steps.push(copyBytes(region, pointerTo(source), bytes));
+    this.steps.push(
+      copyBytes(
+        region,
+        later(() => source().address),
+        bytes,
+      ),
+    );
     return region;
   }
 
   output(_bytes: number, target: () => HostMemory): Pointer {
-    return pointerTo(target);
+    return later(() => target().address);
   }
 
   call(queue: () => void): void {
@@ -173,7 +185,12 @@ export class PrefillRecorder implements Recorder {
     return [
       { kernel: "delta_net/delta_prepare", ...launch, grid: [tokens], threads: 512 },
       ...remember({ ...op, rows: qkv, width: qkv.width }),
-      { kernel: "delta_net/delta_scan", ...launch, grid: [heads, width / 32], threads: width },
+      {
+        kernel: `delta_net/delta_scan_${width}`,
+        ...launch,
+        grid: [heads, width / 32],
+        threads: width,
+      },
       { kernel: "delta_net/delta_finish", ...launch, grid: [tokens], threads: 512 },
     ];
   }
@@ -228,7 +245,7 @@ export class PrefillRecorder implements Recorder {
       }
     };
     const routing = { grid: [Math.ceil(tokens / MAX_WINDOW)], threads: 256 } as const;
-    const hostRoutes = pointerTo(() => this.gpu!.experts!.routes);
+    const hostRoutes = later(() => this.gpu!.experts!.routes.address);
     return [
       { kernel: "routing/route_prefill", struct: "ExpertsArgs", args: op, ...routing },
       copyBytes(hostRoutes, op.routes, 4 * routes),

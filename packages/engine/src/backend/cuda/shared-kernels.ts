@@ -5,6 +5,8 @@ import type { Arena, Pointer } from "../../ops/memory.ts";
 import { BUCKETS, MAX_WINDOW, type Matrix, type Operations } from "../../ops/operations.ts";
 import { threadEach, type KernelCall } from "./kernels.ts";
 
+type Grid = KernelCall["grid"];
+
 /** The launches that carry out an operation. */
 export type Lowering<Name extends keyof Operations> = (args: Operations[Name]) => KernelCall[];
 
@@ -36,7 +38,7 @@ export const remember: Lowering<"Remember"> = (args) => [
 const SCORE_BYTES = 64 * 2 ** 20;
 
 /** `splits` warps share the positions of each token and key head. */
-function attention(op: Operations["Attention"], scratch: Arena, splits: number): KernelCall[] {
+function attention(op: Operations["Attention"], scratch: Arena, splits: 1 | 64): KernelCall[] {
   const { tokens, heads, kvHeads, width, indexer, out } = op;
   requireOnCuda([64, 128, 256].includes(width), `an attention head width of ${width}`);
   requireOnCuda(heads <= 16 * kvHeads, "a key head with more than 16 query heads");
@@ -73,16 +75,19 @@ function attention(op: Operations["Attention"], scratch: Arena, splits: number):
   }
   for (let first = 0; out && first < tokens; first += part) {
     const count = Math.min(part, tokens - first);
-    const launch = (kernel: KernelCall["kernel"], grid: KernelCall["grid"], threads: number) =>
-      calls.push({ kernel, struct, args: { ...buffers, first, count }, grid, threads });
+    const args = { ...buffers, first, count };
+    const launch = (kernel: KernelCall["kernel"], grid: Grid, threads: number, sharedBytes = 0) =>
+      calls.push({ kernel, struct, args, grid, threads, sharedBytes });
     if (indexer) {
       const groups = Math.ceil(count / 32);
       const blocks = Math.min(Math.ceil(maxBlocks / 64), Math.max(32, Math.ceil(512 / groups)));
       launch("indexer/index_scores", [blocks, groups], 128);
       launch("indexer/index_choose", [count], 512);
     }
-    launch(`attention/attention_${width}`, [count, kvHeads, splits], 32);
-    launch("attention/attention_merge", [count * heads], width);
+    launch(`attention/attention_${width}`, [count, kvHeads, splits], 32, 32 * width);
+    const entries = count * heads * width;
+    if (splits === 1) launch("attention/attention_finish", [Math.ceil(entries / 1024)], 256);
+    else launch("attention/attention_merge", [entries / 16], 128);
   }
   return calls;
 }
@@ -104,7 +109,7 @@ export type SharedOperation =
 
 export function sharedLowerings(
   scratch: Arena,
-  attentionSplits: number,
+  attentionSplits: 1 | 64,
 ): { [Name in SharedOperation]: Lowering<Name> } {
   const blocks = (...grid: KernelCall["grid"]) => ({ grid, threads: 256 });
   return {
@@ -129,6 +134,7 @@ export function sharedLowerings(
         struct: "CandidatesArgs",
         args,
         ...blocks(BUCKETS, args.tokens),
+        sharedBytes: 4 * Math.ceil(args.vocabulary / BUCKETS),
       },
     ],
   };

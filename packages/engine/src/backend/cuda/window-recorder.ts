@@ -1,7 +1,7 @@
 // A decode window on CUDA: one graph of kernels, each of which starts before the last has ended.
 
 import type { HostBuffer, HostMemory } from "@moraine/cuda-runtime";
-import { offsetBy, type Arena, type Pointer } from "../../ops/memory.ts";
+import { later, offsetBy, type Arena, type Pointer } from "../../ops/memory.ts";
 import type { Operations, Program, Recorder, Timings } from "../../ops/operations.ts";
 import type { Gpu } from "./gpu.ts";
 import type { KernelCall } from "./kernels.ts";
@@ -28,12 +28,6 @@ function partOf({ kernel, args }: KernelCall): string {
   return PART_NAMES[name] ?? name.replace("_", ": ");
 }
 
-export const pointerTo = (memory: () => HostMemory): Pointer => ({
-  get address() {
-    return memory().address;
-  },
-});
-
 export class WindowRecorder implements Recorder {
   private readonly calls: KernelCall[] = [];
   private readonly outputs: KernelCall[] = [];
@@ -58,7 +52,14 @@ export class WindowRecorder implements Recorder {
       DeltaNet(args) {
         requireDeltaWidth(args);
         const shape = { grid: [args.heads], threads: args.width ** 2 / 32 } as const;
-        return [{ kernel: "delta_net/delta_window", struct: "DeltaNetArgs", args, ...shape }];
+        return [
+          {
+            kernel: `delta_net/delta_window_${args.width}`,
+            struct: "DeltaNetArgs",
+            args,
+            ...shape,
+          },
+        ];
       },
     };
   }
@@ -69,13 +70,25 @@ export class WindowRecorder implements Recorder {
 
   input(bytes: number, source: () => HostMemory): Pointer {
     const region = this.scratch.reserve(bytes);
-    this.calls.push(copyBytes(region, pointerTo(source), bytes));
+    this.calls.push(
+      copyBytes(
+        region,
+        later(() => source().address),
+        bytes,
+      ),
+    );
     return region;
   }
 
   output(bytes: number, target: () => HostMemory): Pointer {
     const region = this.scratch.reserve(bytes);
-    this.outputs.push(copyBytes(pointerTo(target), region, bytes));
+    this.outputs.push(
+      copyBytes(
+        later(() => target().address),
+        region,
+        bytes,
+      ),
+    );
     return region;
   }
 

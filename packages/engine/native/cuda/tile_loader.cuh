@@ -1,0 +1,77 @@
+// Brings a block's weights to shared memory in the background. From sm_90 on, the bulk copy engine
+// does it, which leaves the load units to whatever else runs, and the weights are marked as read
+// once, so that they do not push code and activations out of L2.
+#pragma once
+
+#include "threads.cuh"
+
+namespace moraine {
+
+/** The shared memory that `TileLoader::load` takes for so many bytes, whatever their alignment. */
+SHARED int loadedBytes(int bytes) { return (bytes + 31) & ~15; }
+
+/** All of a block's threads make the same calls: any loads, `close`, then `await` at least once. */
+class TileLoader {
+ public:
+#if __CUDA_ARCH__ >= 900 && !defined(NO_BULK)
+  SHARED TileLoader() {
+    if (threadIdx.x != 0) return;
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier()));
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  SHARED void close() const {
+    if (threadIdx.x == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier()));
+  }
+
+  /** Also a barrier of the block. */
+  SHARED void await() const {
+    __syncthreads();
+    for (uint32_t arrived = 0; !arrived;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
+          "selp.b32 %0, 1, 0, p; }"
+          : "=r"(arrived)
+          : "r"(barrier())
+          : "memory");
+    }
+  }
+#else
+  SHARED void close() const { closeCopyGroup(); }
+  SHARED void await() const { awaitCopyGroups<0>(); }
+#endif
+
+  /** Gives the bytes' place in shared memory, where they keep their alignment. */
+  SHARED const uint8_t* load(uint8_t* shared, const uint8_t* source, int bytes) const {
+    const int skew = reinterpret_cast<uintptr_t>(source) % 16;
+    copy(shared, source - skew, (skew + bytes + 15) & ~15);
+    return shared + skew;
+  }
+
+ private:
+#if __CUDA_ARCH__ >= 900 && !defined(NO_BULK)
+  static SHARED uint32_t barrier() {
+    __shared__ uint64_t state;
+    return sharedAddress(&state);
+  }
+
+  static SHARED void copy(uint8_t* shared, const uint8_t* source, int bytes) {
+    if (threadIdx.x != 0) return;
+    asm volatile(
+        "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
+        "mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        " [%0], [%1], %2, [%3], once; }" ::"r"(sharedAddress(shared)),
+        "l"(source), "r"(bytes), "r"(barrier())
+        : "memory");
+  }
+#else
+  static SHARED void copy(uint8_t* shared, const uint8_t* source, int bytes) {
+#pragma unroll 4
+    for (int i = 16 * threadIdx.x; i < bytes; i += 16 * blockDim.x)
+      copyAsync(shared + i, source + i);
+  }
+#endif
+};
+
+}  // namespace moraine
