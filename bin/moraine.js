@@ -7,7 +7,7 @@ import { fileURLToPath } from "node:url";
 const root = new URL("..", import.meta.url);
 const has = (path) => existsSync(new URL(path, root));
 
-const inCheckout = has("packages");
+const inCheckout = has("packages") || !root.pathname.includes("/node_modules/");
 const server = inCheckout ? "packages/server" : "bundle/node_modules/@moraine/server";
 
 if (has(`${server}/dist/cli.js`) && (!inCheckout || has(`${server}/node_modules`))) {
