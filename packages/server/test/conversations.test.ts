@@ -45,6 +45,12 @@ describe.for(APIS)("$api", ({ begin }) => {
     expect(turn.calls[0].id).not.toBe(turn.calls[1].id);
   });
 
+  test("forces a call from a model that would rather talk", async () => {
+    const conversation = begin(await scriptedServer("No."), { thinking: false, tools: [LIST] });
+    conversation.say("Go");
+    expect((await conversation.next({ forceCall: true })).calls).toMatchObject([{ name: "list" }]);
+  });
+
   test("reads only what is new in each of 20 turns, with side requests between", async () => {
     const server = await scriptedServer((prompt) =>
       prompt.includes("Title?") ||

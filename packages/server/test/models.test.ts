@@ -97,7 +97,7 @@ test.skipIf(!published).for(APIS)(
     const conversation = begin(clientsOf(server.url), setup);
 
     conversation.say("What is the weather in Oslo?");
-    const asked = await conversation.next({ forceCall: true });
+    const asked = await conversation.next();
     expect(asked.calls).toMatchObject([{ name: "get_weather", input: { city: "Oslo" } }]);
 
     conversation.result(asked.calls[0].id, "Snow, 17 degrees below zero.");

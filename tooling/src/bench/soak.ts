@@ -2,7 +2,7 @@
 // Fails if one hangs or gets a wrong text, if memory grows, or if /health is slow.
 
 import { fork } from "node:child_process";
-import { on } from "node:events";
+import { on, once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
 import { startChildServer } from "./child-server.ts";
@@ -73,10 +73,13 @@ async function send(id: number, probe: Probe, random: () => number): Promise<voi
   const started = performance.now();
   let text = "";
   try {
-    await probe.send(controller.signal, (piece) => {
+    // A client library does not always settle after an abort, and that is not the server's hang.
+    const ended = once(controller.signal, "abort");
+    const sent = probe.send(controller.signal, (piece) => {
       text += piece;
       if (text && mode === "at text") cut();
     });
+    await Promise.race([sent, ended]);
   } catch (error) {
     if (!controller.signal.aborted) faults.push(`request ${id} failed: ${String(error)}`);
   }
@@ -103,6 +106,7 @@ async function client(): Promise<void> {
       random,
     );
     if (id % 10 === 0) memory.push(await otherMemoryMib());
+    if (id % 200 === 0) console.error(`request ${id}, at ${process.uptime().toFixed(0)} s`);
   }
 }
 
