@@ -29,6 +29,8 @@ endif()
 if("$ENV{MORAINE_SANITIZE}" STREQUAL "1")
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+  # See native/cpu/kernels/simd.h.
+  set_source_files_properties(native/cpu/kernels/matrix.cc PROPERTIES COMPILE_OPTIONS -fno-inline)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS native/addon/*.cc native/cpu/*.cc)

@@ -135,7 +135,7 @@ SHARED void sumTile(const Panel& panel, int row, const Use* uses, Sums (*sums)[4
 
 /** Rows go in fours, since four sets of sums are joined at little more than the cost of one. */
 template <class Format, int kTokens>
-__attribute__((flatten, noinline)) void multiplyTokens(const Panel panel, const Use* uses) {
+FLATTEN __attribute__((noinline)) void multiplyTokens(const Panel panel, const Use* uses) {
   constexpr int kRows = Product<Format>::rowsFor(kTokens);
   for (int row = 0; row < panel.rows.size(); row += 4) {
     Sums sums[kTokens][4];

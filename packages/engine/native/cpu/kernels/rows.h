@@ -51,9 +51,9 @@ inline void addScaled(float* sum, const float* x, float factor, int count) {
  * the outputs stay in registers meanwhile.
  */
 template <int kOuts>
-__attribute__((flatten)) void addWeightedRows(std::array<float*, kOuts> outs,
-                                              std::array<const float*, kOuts> weights,
-                                              const float* rows, int count, int stride, int width) {
+FLATTEN void addWeightedRows(std::array<float*, kOuts> outs,
+                             std::array<const float*, kOuts> weights, const float* rows, int count,
+                             int stride, int width) {
   const auto strip = [&]<int kVectors>(int at, int left) {
     Floats sums[kOuts][kVectors];
     const auto eachSum = [&](auto body) {

@@ -18,6 +18,18 @@
 
 #include "../../common/exact.h"
 
+// The kernels count on inlining and unrolling to turn their tables of lanes into constants. A
+// sanitizer's checks prevent that, and the copies would only take many minutes to compile.
+#ifdef __SANITIZE_ADDRESS__
+#undef SHARED
+#undef UNROLL
+#define SHARED inline
+#define UNROLL
+#define FLATTEN
+#else
+#define FLATTEN __attribute__((flatten))
+#endif
+
 #if defined(__AVX512BW__)
 #define MORAINE_LANES 16
 #define WIDE(intrinsic) _mm512_##intrinsic
