@@ -1,7 +1,9 @@
 // llama.cpp, the outside judge of logits, tokens and written files. It runs on the CPU, from the
 // binaries that node-llama-cpp ships, and is loaded at first use.
 
-import { resolve } from "node:path";
+import { rmSync } from "node:fs";
+import { createRequire } from "node:module";
+import { dirname, join, resolve } from "node:path";
 import type { Llama, LlamaModel, Token } from "node-llama-cpp";
 
 export interface OracleOptions {
@@ -18,7 +20,18 @@ const SPARE_CONTEXT = 256;
 
 let loading: Promise<Llama> | undefined;
 
+/**
+ * llama.cpp's AMX kernels give wrong logits for some of our tiny models, and it has no switch for
+ * them. Without their library, it takes the next best one.
+ */
+function removeAmxBackend(): void {
+  const siblings = join(dirname(createRequire(import.meta.url).resolve("node-llama-cpp")), "../..");
+  const library = "@node-llama-cpp/linux-x64/bins/linux-x64/libggml-cpu-sapphirerapids.so";
+  rmSync(join(siblings, library), { force: true });
+}
+
 async function loadLlama(): Promise<Llama> {
+  removeAmxBackend();
   const { getLlama, LlamaLogLevel } = await import("node-llama-cpp");
   const logLevel = LlamaLogLevel.error;
   return getLlama({ gpu: false, build: "never", skipDownload: true, maxThreads: 0, logLevel });

@@ -5,7 +5,7 @@ import { join, relative } from "node:path";
 import { builtKernels } from "../../../packages/engine/src/diagnose.ts";
 import { pack, ROOT } from "./tarballs.ts";
 
-const NEEDED = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_120", "compute_80"];
+const NEEDED = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_120", "compute_80", "compute_90"];
 
 const built = builtKernels();
 const missing = NEEDED.filter((target) => !built.includes(target));

@@ -21,7 +21,7 @@ struct Tile {
   SHARED int bytes() const { return (rows * matrix.row_bytes + 15) & ~15; }
   SHARED int offset() const { return first * matrix.row_bytes; }
 
-  SHARED void load(const TileLoader& loader) const {
+  SHARED void load(const ExpertLoader& loader) const {
     loader.load(shared, matrix.data + offset(), bytes());
   }
 
@@ -70,7 +70,7 @@ struct Work {
 /** hidden[route] = silu(gate · x) * (up · x). Half of the block takes each matrix. */
 KERNEL(experts_up, ExpertsWindowLaunch, kThreads, 8) {
   __shared__ float results[2][kMaxTileRows];
-  const TileLoader loader;
+  const ExpertLoader loader;
   awaitInputs();
   const Work work{a};
   const int rows = work.tiling.up_rows;
@@ -105,7 +105,7 @@ KERNEL(experts_down, ExpertsWindowLaunch, kThreads, 8) {
   const Tile down =
       work.tile(a.op.bank.down, a.op.shared.down, work.tiling.down_rows, dynamicShared());
   const bool idle = work.idle() || down.rows <= 0;
-  const TileLoader loader;
+  const ExpertLoader loader;
   if (!idle) down.load(loader);
   loader.close();
   awaitInputs();

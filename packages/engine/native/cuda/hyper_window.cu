@@ -35,7 +35,7 @@ SHARED void hyperDown(const HyperWindowLaunch& a) {
   const int row = (blockIdx.x - (injects ? down_blocks : 0)) * kDownRows + warpId();
   const int stream_bytes = matrix.row_bytes / op.streams;
   const StagedInput input{dynamicShared(), op.width, isFloatFormat(matrix.format)};
-  const TileLoader loader;
+  const DenseLoader loader;
   const uint8_t* weights = nullptr;
   for (int warp = 0; warp < kDownRows; ++warp) {
     const uint8_t* stored = rowOf(matrix, min(row - warpId() + warp, matrix.rows - 1));
@@ -91,7 +91,7 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
   float* low = dynamicShared<float>();
   const StagedInput input{dynamicShared() + 4 * kTokens * rank, rank, isFloatFormat(op.up.format)};
   const int tile_bytes = min(entries, op.width - first) * op.up.row_bytes;
-  const TileLoader loader;
+  const DenseLoader loader;
   const uint8_t* weights = nullptr;
   for (int stream = 0; stream < op.streams; ++stream) {
     const uint8_t* tile = loader.load(input.end(kTokens) + stream * loadedBytes(tile_bytes),

@@ -19,7 +19,7 @@ SHARED void project(const ProjectLaunch& a) {
   const int pass_rows = kThreads / tiling.lanes, slot = threadIdx.x / tiling.lanes;
   const bool leads = threadIdx.x == slot * tiling.lanes;
   const StagedInput input{dynamicShared(), matrix.columns, isFloatFormat(matrix.format)};
-  const TileLoader loader;
+  const DenseLoader loader;
   const uint8_t* tile =
       loader.load(input.end(kTokens), rowOf(matrix, first_row), rows * matrix.row_bytes);
   loader.close();

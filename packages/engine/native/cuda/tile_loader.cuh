@@ -1,20 +1,46 @@
-// Brings a block's weights to shared memory in the background. From sm_90 on, the bulk copy engine
-// does it, which leaves the load units to whatever else runs, and the weights are marked as read
-// once, so that they do not push code and activations out of L2.
+// Brings a block's weights to shared memory in the background. All of a block's threads make the
+// same calls: any loads, `close`, then `await` at least once, which is also a barrier of the block.
 #pragma once
 
 #include "threads.cuh"
 
 namespace moraine {
 
-/** The shared memory that `TileLoader::load` takes for so many bytes, whatever their alignment. */
+/** The shared memory that a load takes for so many bytes, whatever their alignment. */
 SHARED int loadedBytes(int bytes) { return (bytes + 31) & ~15; }
 
-/** All of a block's threads make the same calls: any loads, `close`, then `await` at least once. */
-class TileLoader {
- public:
-#if __CUDA_ARCH__ >= 900 && !defined(NO_BULK)
-  SHARED TileLoader() {
+template <class Copier>
+struct Loader : Copier {
+  /** Gives the bytes' place in shared memory, where they keep their alignment. */
+  SHARED const uint8_t* load(uint8_t* shared, const uint8_t* source, int bytes) const {
+    const int skew = reinterpret_cast<uintptr_t>(source) % 16;
+    Copier::copy(shared, source - skew, (skew + bytes + 15) & ~15);
+    return shared + skew;
+  }
+};
+
+/** The block's own threads copy. Over PCIe this is much faster than the bulk copy engine. */
+struct ThreadCopier {
+  SHARED ThreadCopier() {}
+  SHARED void close() const { closeCopyGroup(); }
+  SHARED void await() const { awaitCopyGroups<0>(); }
+
+  static SHARED void copy(uint8_t* shared, const uint8_t* source, int bytes) {
+#pragma unroll 4
+    for (int i = 16 * threadIdx.x; i < bytes; i += 16 * blockDim.x) {
+      copyAsync(shared + i, source + i);
+    }
+  }
+};
+
+#if __CUDA_ARCH__ >= 900
+
+/**
+ * The bulk copy engine leaves the load units to whatever else runs. The weights are marked as read
+ * once, so that they do not push code and activations out of L2.
+ */
+struct VramCopier {
+  SHARED VramCopier() {
     if (threadIdx.x != 0) return;
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier()));
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -24,7 +50,6 @@ class TileLoader {
     if (threadIdx.x == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier()));
   }
 
-  /** Also a barrier of the block. */
   SHARED void await() const {
     __syncthreads();
     for (uint32_t arrived = 0; !arrived;) {
@@ -35,24 +60,6 @@ class TileLoader {
           : "r"(barrier())
           : "memory");
     }
-  }
-#else
-  SHARED void close() const { closeCopyGroup(); }
-  SHARED void await() const { awaitCopyGroups<0>(); }
-#endif
-
-  /** Gives the bytes' place in shared memory, where they keep their alignment. */
-  SHARED const uint8_t* load(uint8_t* shared, const uint8_t* source, int bytes) const {
-    const int skew = reinterpret_cast<uintptr_t>(source) % 16;
-    copy(shared, source - skew, (skew + bytes + 15) & ~15);
-    return shared + skew;
-  }
-
- private:
-#if __CUDA_ARCH__ >= 900 && !defined(NO_BULK)
-  static SHARED uint32_t barrier() {
-    __shared__ uint64_t state;
-    return sharedAddress(&state);
   }
 
   static SHARED void copy(uint8_t* shared, const uint8_t* source, int bytes) {
@@ -65,13 +72,21 @@ class TileLoader {
         "l"(source), "r"(bytes), "r"(barrier())
         : "memory");
   }
-#else
-  static SHARED void copy(uint8_t* shared, const uint8_t* source, int bytes) {
-#pragma unroll 4
-    for (int i = 16 * threadIdx.x; i < bytes; i += 16 * blockDim.x)
-      copyAsync(shared + i, source + i);
+
+  static SHARED uint32_t barrier() {
+    __shared__ uint64_t state;
+    return sharedAddress(&state);
   }
-#endif
 };
+
+#else
+
+using VramCopier = ThreadCopier;
+
+#endif
+
+/** For weights that are always in VRAM, and for those that may be in RAM. */
+using DenseLoader = Loader<VramCopier>;
+using ExpertLoader = Loader<ThreadCopier>;
 
 }  // namespace moraine

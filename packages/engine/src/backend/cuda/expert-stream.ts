@@ -22,7 +22,7 @@ export const TILE_BYTES = 16;
 const TILE_ROUTES = 64;
 const MAX_SEGMENTS = 10;
 /** The link moves one expert in about the time that a layer's dense part takes for these tokens. */
-const TOKENS_PER_EXPERT = 24;
+const TOKENS_PER_EXPERT = 32;
 /** How many of a chunk's last tokens the cache learns from. */
 const OBSERVED_TOKENS = 48;
 
@@ -161,10 +161,7 @@ export class ExpertStream {
     const [, absent] = this.byPresence(bank, () => true);
     const scores = new Map(absent.map((e) => [e, this.experts.cache.score(bank.firstBlock + e)]));
     absent.sort((a, b) => scores.get(b)! - scores.get(a)!);
-    const count = Math.min(
-      Math.floor(tokens / Number(process.env.T_AHEAD ?? TOKENS_PER_EXPERT)),
-      segments * segmentExperts,
-    );
+    const count = Math.min(Math.floor(tokens / TOKENS_PER_EXPERT), segments * segmentExperts);
     this.sentAhead = this.batch(absent.slice(0, count));
     for (const batch of this.sentAhead) this.send(bank, batch);
   }

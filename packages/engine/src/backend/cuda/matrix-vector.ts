@@ -12,6 +12,8 @@ const THREADS = 256;
 /** What every supported card offers a block, less the kernels' own few kilobytes. */
 const SHARED_BYTES = 94 * 1024;
 const PROJECT_SHARED_BYTES = 98 * 1024;
+const BLOCKS_PER_MULTIPROCESSOR = 3;
+const STREAMED_TILE_BYTES = 44 * 1024;
 const WIDE_SLICES = new Set<TensorType>(["Q2_0", "Q2_K", "Q3_K", "Q6_K"]);
 
 const isFloat = ({ type }: Matrix): boolean => blockFormat(type).weights === 1;
@@ -55,23 +57,20 @@ export function project(
   const { tile } = tokenTiles(op.tokens, (tile) =>
     most(matrices, (matrix) => tile * inputBytes(matrix) + copied(tile * matrix.rowBytes) + 48),
   );
-  // Two blocks to a multiprocessor, if they can hold it all: then it all loads early. Otherwise
+  // A few blocks to a multiprocessor, if they can hold it all: then it all loads early. Otherwise
   // smaller tiles let some blocks load while others multiply.
   const allRows = matrices.reduce((sum, { rows }) => sum + rows, 0);
-  const share = allRows / (Number(process.env.T_BLOCKS ?? 2) * multiprocessors);
+  const share = allRows / (BLOCKS_PER_MULTIPROCESSOR * multiprocessors);
   let blocks = 0;
   const tilings = matrices.map((matrix) => {
-    const lanes = lanesFor(matrix, Number(process.env.T_SLICES ?? 5));
+    const lanes = lanesFor(matrix, 5);
     const passRows = THREADS / lanes;
     const inPasses = (rows: number) => Math.max(1, Math.round(rows / passRows)) * passRows;
     const fitting = (PROJECT_SHARED_BYTES - tile * inputBytes(matrix) - 32) / matrix.rowBytes;
     const blockRows =
       inPasses(share) <= fitting
         ? inPasses(share)
-        : Math.min(
-            inPasses((Number(process.env.T_TILE ?? 44) * 1024) / matrix.rowBytes),
-            Math.floor(fitting),
-          );
+        : Math.min(inPasses(STREAMED_TILE_BYTES / matrix.rowBytes), Math.floor(fitting));
     const firstBlock = blocks;
     blocks += Math.ceil(matrix.rows / blockRows);
     const bytes = tile * inputBytes(matrix) + copied(blockRows * matrix.rowBytes);
@@ -152,7 +151,7 @@ export function experts(
   const routed = { gate: bank.gate.matrix, up: bank.up.matrix, down: bank.down.matrix };
   const kinds = op.shared ? [routed, op.shared] : [routed];
   const ups = kinds.map(({ gate, up }) => expertTile([gate, up], 16));
-  const downs = kinds.map(({ down }) => expertTile([down], Number(process.env.T_DOWN ?? 64)));
+  const downs = kinds.map(({ down }) => expertTile([down], 32));
   const tilings = kinds.map((_, i) => ({ upRows: ups[i].rows, downRows: downs[i].rows }));
   const routes = tokens * (op.used + kinds.length - 1);
   const hiddenStride = Math.max(...kinds.map(({ gate }) => gate.rows));

@@ -15,10 +15,9 @@ const PROBE_BYTES = 32 * 2 ** 20;
 
 /** For each number of misses in a layer, how many to fetch so that both sides finish together. */
 export function splitMisses(fetchTime: number, computeTime: number, counts: Uint8Array): void {
-  const discount = Number(process.env.T_DISCOUNT ?? 1);
   const time = (misses: number, fetched: number): number =>
     Math.max(
-      fetched * fetchTime * discount,
+      fetched * fetchTime,
       fetched < misses
         ? HAND_OFF_MICROSECONDS + (REQUEST_OVERHEAD + misses - fetched) * computeTime
         : 0,

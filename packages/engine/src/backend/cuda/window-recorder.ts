@@ -101,9 +101,8 @@ export class WindowRecorder implements Recorder {
     const work = [...this.calls, ...this.outputs];
     const calls = this.timed ? this.withStamps(work, stamps) : work;
     for (const { kernel } of calls) kernels.find(kernel);
-    const overlap = !process.env.T_NO_PDL;
     const graph = stream.capture(() => {
-      calls.forEach((call, i) => kernels.launch(stream, call, overlap && i > 0));
+      calls.forEach((call, i) => kernels.launch(stream, call, i > 0));
     });
     return {
       async run(meanwhile) {
