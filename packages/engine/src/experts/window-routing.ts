@@ -1,7 +1,6 @@
 // A decode window's dealings with the expert cache: the tables and spare slots that go in, the
 // routes and fetches that come out.
 
-import { appendFileSync, writeFileSync } from "node:fs";
 import type { Device, HostMemory } from "@moraine/cuda-runtime";
 import { encodeTraceRecord, type CacheWindow, type ExpertCache } from "@moraine/expert-cache";
 import { allocatePinned } from "../backend/pinned.ts";
@@ -20,7 +19,7 @@ export interface RoutingSetup {
   readonly cache?: ExpertCache;
   /** How many of a layer's misses to fetch, by their number. Read anew for each window. */
   readonly fetchCounts: Uint8Array;
-  readonly tracePath?: string;
+  readonly trace?: (records: Uint8Array) => void;
 }
 
 export class WindowRouting {
@@ -49,7 +48,6 @@ export class WindowRouting {
     const [inBytes, outBytes] = [input.view(), output.view()];
     const control = new DataView(inBytes.buffer, inBytes.byteOffset, inBytes.length);
     const results = new Int32Array(outBytes.buffer, outBytes.byteOffset, outBytes.length >> 2);
-    if (setup.tracePath) writeFileSync(setup.tracePath, "");
     this.live = { ...setup, input, output, control, results };
   }
 
@@ -83,7 +81,7 @@ export class WindowRouting {
     tokens: number,
     run: (meanwhile?: () => void) => Promise<void>,
   ): Promise<void> {
-    const { cache, tracePath } = this.live!;
+    const { cache, trace } = this.live!;
     const window = cache?.begin();
     try {
       if (window) this.offer(window);
@@ -93,7 +91,7 @@ export class WindowRouting {
       throw error;
     }
     window?.end({ used: this.used(banks, tokens), tokens, fetched: this.fetched(banks) });
-    if (tracePath) appendFileSync(tracePath, this.trace(banks, tokens));
+    trace?.(this.traceRecords(banks, tokens));
   }
 
   private sparesAt(pool: number): number {
@@ -139,7 +137,7 @@ export class WindowRouting {
     });
   }
 
-  private trace(banks: readonly ExpertBank[], tokens: number): Uint8Array {
+  private traceRecords(banks: readonly ExpertBank[], tokens: number): Uint8Array {
     const { results } = this.live!;
     const shares = new Float32Array(results.buffer, results.byteOffset + BANK_BYTES / 2);
     const records = Array.from({ length: tokens }, (_, token) =>

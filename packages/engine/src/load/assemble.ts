@@ -8,6 +8,7 @@ import { addon, type Pool } from "../backend/addon.ts";
 import type { Backend } from "../backend/backend.ts";
 import { cpuBackend } from "../backend/cpu.ts";
 import { cudaBackend, Gpu } from "../backend/cuda/gpu.ts";
+import { startTrace } from "../experts/routing-trace.ts";
 import type { Description } from "../model/describe.ts";
 import { MAX_ROUTES } from "../ops/operations.ts";
 import type { LoadHooks, RuntimeOptions } from "../options.ts";
@@ -100,6 +101,7 @@ async function loadWeights(job: Job, stream: Machine["stream"], gpu?: Gpu) {
 export async function assemble(job: Job): Promise<Assembly> {
   const { device, description, plan, options, defer } = job;
   const { blueprint, model } = description;
+  const trace = options.routingTrace ? startTrace(options.routingTrace) : undefined;
   const threads = options.threads ?? defaultThreads(device.kind === "cuda");
   const pool = new (addon().Pool)(threads, addon().instructionSets[0]);
   defer(() => pool.close());
@@ -120,7 +122,7 @@ export async function assemble(job: Job): Promise<Assembly> {
     fetchCounts:
       gpu?.misses.fetchCounts ??
       new Uint8Array(MAX_ROUTES + 1).map((_, misses) => (misses + 1) >> 1),
-    tracePath: options.routingTrace,
+    trace,
   });
   const prefill = new Prefill(description, backend);
   const memory = plan.prefill.borrowed ? undefined : device.allocate(plan.prefill.bytes);

@@ -164,7 +164,11 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     }),
   );
 
-  check("the routing can be recorded", async () => {
+  check("the routing can be recorded, but not over a model", async () => {
+    const recordTo = (routingTrace: string) => using({ routingTrace }, async () => {});
+    await expect(recordTo(await synthetic(MODEL))).rejects.toThrow(/is a GGUF file/);
+    await expect(recordTo(join(folder, "no", "such"))).rejects.toThrow(/cannot write .* ENOENT/);
+
     const routingTrace = join(folder, `${device}.trace`);
     await using({ routingTrace }, (runtime) => reply(runtime, PROMPT, 5));
     const records = [...decodeTrace(readFileSync(routingTrace))];
