@@ -5,6 +5,7 @@ export default defineConfig({
   ssr: { resolve: { conditions: ["@moraine/source"] } },
   test: {
     include: ["packages/*/test/**/*.test.ts", "tooling/test/**/*.test.ts"],
+    maxWorkers: "100%",
     testTimeout: 120_000,
     hookTimeout: 120_000,
   },

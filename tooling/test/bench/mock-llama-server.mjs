@@ -39,10 +39,12 @@ async function answer(request) {
   return [200, { content: "", timings }];
 }
 
-const server = createServer(async (request, response) => {
+async function respond(request, response) {
   const [status, body] = await answer(request);
   response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body));
-});
+}
+
+const server = createServer((request, response) => void respond(request, response));
 server.listen(Number(flags["--port"]), flags["--host"], () => {
   const { address, port } = server.address();
   console.error(`srv  server_on_li: listening on http://${address}:${port}`);

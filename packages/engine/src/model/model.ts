@@ -12,9 +12,9 @@ export type Connection = (ops: Ops, streams: Tensor) => { input: Tensor; residua
 export type FeedForward = (ops: Ops, x: Tensor, residual: Residual) => void;
 
 export interface Mixer {
-  forward(ops: Ops, x: Tensor, residual: Residual): void;
+  readonly forward: (ops: Ops, x: Tensor, residual: Residual) => void;
   /** Advances the mixer's state alone, where nobody needs its output. */
-  absorb(ops: Ops, x: Tensor): void;
+  readonly absorb: (ops: Ops, x: Tensor) => void;
 }
 
 export interface Layer {

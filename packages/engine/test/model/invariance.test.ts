@@ -102,7 +102,8 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
   });
 
   check("drafts from a repeat, right up to some point", () =>
-    using({ draft: "on" }, async ({ sequence, counters }) => {
+    using({ draft: "on" }, async (runtime) => {
+      const { sequence } = runtime;
       // The prompt holds a phrase; the sampler repeats its start, and then goes its own way.
       const phrase = PROMPT.slice(10, 17);
       const [varied, rows]: [ReturnType<typeof variedSampler>, Float32Array[]] = [
@@ -119,8 +120,8 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
       };
       await sequence.read(PROMPT.slice(0, -1));
       const tokens = await take(sequence.generate(PROMPT.at(-1)!, sampler), 20);
-      expect(counters().draft.accepted).toBe(4);
-      expect(counters().draft.offered).toBeGreaterThan(4);
+      expect(runtime.counters().draft.accepted).toBe(4);
+      expect(runtime.counters().draft.offered).toBeGreaterThan(4);
 
       sequence.clear();
       await sequence.read(PROMPT.slice(0, -1));
