@@ -44,6 +44,7 @@ const tool = z.object({
   name: z.string().regex(/^[^\s<>"\\]+$/, "expected a name without spaces, quotes or <>"),
   description: z.string().optional(),
   parameters: record.optional(),
+  deferred: z.boolean().optional(),
 });
 
 export const conversation = z.object({
@@ -80,6 +81,7 @@ export function check(schema: z.ZodType, value: unknown): void {
 }
 
 export function checkTokens(tokens: readonly number[], vocabularySize: number): void {
+  if (!Array.isArray(tokens)) throw new EngineError("invalid-input", "tokens: expected an array");
   const bad = tokens.findIndex((id) => !Number.isInteger(id) || id < 0 || id >= vocabularySize);
   if (bad < 0) return;
   const range = `this model's tokens are 0 to ${vocabularySize - 1}`;

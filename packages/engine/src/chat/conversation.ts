@@ -7,6 +7,11 @@ export interface Tool {
   name: string;
   description?: string;
   parameters?: JsonSchema;
+  /**
+   * Leaves it out of the list at the prompt's start, so that adding it loses nothing that is
+   * cached. Describe it in a message instead. If all tools are deferred, all are listed.
+   */
+  deferred?: boolean;
 }
 
 export interface ToolCall {
@@ -44,14 +49,14 @@ export interface ToolMessage {
 
 export type Message = SystemMessage | UserMessage | AssistantMessage | ToolMessage;
 
-/** Mapped to the nearest level that the model's template knows; "none" turns thinking off. */
+/** Mapped to the nearest level that the model's template knows. */
 export type ReasoningEffort = "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
 
 /** Everything that decides a chat prompt's tokens. */
 export interface Conversation {
   messages: readonly Message[];
   tools?: readonly Tool[];
-  /** Default: the template's. */
+  /** Default: off with the effort "none", on with any other, and otherwise the template's. */
   thinking?: boolean;
   reasoningEffort?: ReasoningEffort;
   /**

@@ -48,7 +48,7 @@ export class Prompter {
     const { toolChoice = "auto", parallelToolCalls, jsonSchema } = request;
     const tools = chooseTools(request);
     const { canThink, callForm, turnOpener } = this.template;
-    const { text, thinking } = this.template.render(request);
+    const { text, thinking } = await this.template.render(request, request.signal);
     const prompt = await this.tokenizer.encodeShielded(text, request.signal);
 
     const mustCall = toolChoice !== "auto" && toolChoice !== "none";
@@ -61,9 +61,9 @@ export class Prompter {
       mask = this.#forbid([markup.CALL_OPEN, markup.CALL_LIST_OPEN]);
     }
 
+    const job = this.#job(request, prompt, mask, canThink && thinking === "none");
     const boundaries = [];
     for (let i = 1; i < prompt.length; i++) if (prompt[i - 1] === turnOpener) boundaries.push(i);
-    const job = this.#job(request, prompt, mask, canThink && thinking === "none");
     return { ...job, boundaries, thinking, tools, parallelToolCalls };
   }
 
@@ -80,7 +80,8 @@ export class Prompter {
 
   async countTokens(conversation: Conversation): Promise<number> {
     checks.check(checks.conversation, conversation);
-    return (await this.tokenizer.encodeShielded(this.template.render(conversation).text)).length;
+    const { text } = await this.template.render(conversation);
+    return (await this.tokenizer.encodeShielded(text)).length;
   }
 
   // Read at first use, so that a model with a missing or unreadable template can still complete.

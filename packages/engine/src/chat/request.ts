@@ -1,4 +1,4 @@
-// What a caller can ask of a generation, and the checks on it.
+// What a caller can ask of a generation.
 
 import type { SamplingOptions } from "../sampling/options.ts";
 import type { Conversation, JsonSchema } from "./conversation.ts";

@@ -16,13 +16,19 @@ export function unquoteVerbatim(rendered: string): string {
 export class TemplateValues {
   constructor(private readonly tokenizer: Tokenizer) {}
 
+  /** A null counts as not set. */
+  variables(given: Readonly<Record<string, unknown>>): object {
+    const prepared = Object.entries(this.#json(stringifyJson(given)));
+    return Object.fromEntries(prepared.filter(([, value]) => value !== verbatim("null")));
+  }
+
   tool({ name, description, parameters }: Tool): object {
     return {
       type: "function",
       function: {
         name: this.tokenizer.shield(name),
         ...(description !== undefined && { description: this.tokenizer.shield(description) }),
-        ...(parameters && { parameters: this.json(stringifyJson(parameters)) }),
+        ...(parameters && { parameters: this.#json(stringifyJson(parameters)) }),
       },
     };
   }
@@ -49,8 +55,8 @@ export class TemplateValues {
     return { role: "assistant", content };
   }
 
-  /** Parses valid JSON, keeping its key order and the spelling of its numbers. */
-  json(text: string): unknown {
+  /** Parses a valid JSON object, keeping its key order and the spelling of its numbers. */
+  #json(text: string): object {
     let prepared = "";
     let copied = 0;
     for (const [start, end] of jsonTokens(text)) {
@@ -58,7 +64,7 @@ export class TemplateValues {
       prepared += text.slice(copied, start) + this.#prepare(token);
       copied = end;
     }
-    return JSON.parse(prepared);
+    return JSON.parse(prepared) as object;
   }
 
   #prepare(token: string): string {
@@ -67,7 +73,8 @@ export class TemplateValues {
       // As a key, an integer would move to the front of its object.
       return JSON.stringify(/^\d+$/.test(text) ? shield(text) : this.tokenizer.shield(text));
     }
-    const misprints = /^[-\d]/.test(token) && String(Number(token)) !== token;
+    // The template library cannot print a null on its own.
+    const misprints = /^[-\d]/.test(token) ? String(Number(token)) !== token : token === "null";
     return misprints ? `"${verbatim(token)}"` : token;
   }
 
@@ -75,14 +82,10 @@ export class TemplateValues {
     // A model may have written broken arguments. Refusing them would end the conversation for good.
     const fallback = text.trim() ? { arguments: text } : {};
     const object = isRecord(tryParseJson(text)) ? text : JSON.stringify(fallback);
-    // The template library cannot print a null on its own.
-    const entries = Object.entries(this.json(object) as Record<string, unknown>).map(
-      ([key, value]) => [key, value ?? verbatim("null")] as const,
-    );
     return {
       id: this.tokenizer.shield(id),
       type: "function",
-      function: { name: this.tokenizer.shield(name), arguments: Object.fromEntries(entries) },
+      function: { name: this.tokenizer.shield(name), arguments: this.#json(object) },
     };
   }
 }

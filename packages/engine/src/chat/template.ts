@@ -2,9 +2,9 @@
 
 import { Template } from "@huggingface/jinja";
 import { EngineError } from "../errors.ts";
-import { stringifyJson } from "../text/json.ts";
+import { paced } from "../text/pace.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
-import type { Conversation, ReasoningEffort } from "./conversation.ts";
+import type { Conversation, Message, ReasoningEffort } from "./conversation.ts";
 import { normaliseHistory } from "./history.ts";
 import * as markup from "./markup.ts";
 import { TemplateValues, unquoteVerbatim } from "./template-values.ts";
@@ -56,19 +56,17 @@ export class ChatTemplate {
     this.turnOpener = tokenizer.firstSpecialToken(this.#probe({}).slice(historyLength));
   }
 
-  render(conversation: Conversation): RenderedPrompt {
-    const values = this.#values;
-    const { tools, templateVariables = {} } = conversation;
-    const extra = values.json(stringifyJson(templateVariables)) as Variables;
+  /** The template itself runs in one go. All before it leaves the event loop its turns. */
+  async render(conversation: Conversation, signal?: AbortSignal): Promise<RenderedPrompt> {
+    const { tools = [], templateVariables = {} } = conversation;
+    const listed = tools.every((t) => t.deferred) ? tools : tools.filter((t) => !t.deferred);
+    const history = normaliseHistory(conversation.messages);
     const variables = {
-      ...extra,
+      ...this.#values.variables(templateVariables),
       ...this.#thinkingVariables(conversation),
-      tools: tools?.length ? tools.map((tool) => values.tool(tool)) : undefined,
-      messages: normaliseHistory(conversation.messages).map((message) =>
-        this.callForm === "list" && !this.#printsCalls
-          ? values.messageWithCallList(message, markup.CALL_LIST_OPEN)
-          : values.message(message),
-      ),
+      tools:
+        listed.length > 0 ? await mapPaced(listed, (t) => this.#values.tool(t), signal) : undefined,
+      messages: await mapPaced(history, (message) => this.#message(message), signal),
       add_generation_prompt: true,
     };
     let text: string;
@@ -81,6 +79,12 @@ export class ChatTemplate {
     return { text, thinking: this.#thinkingAfter(text.trimEnd()) };
   }
 
+  #message(message: Message): object {
+    return this.callForm === "list" && !this.#printsCalls
+      ? this.#values.messageWithCallList(message, markup.CALL_LIST_OPEN)
+      : this.#values.message(message);
+  }
+
   #thinkingAfter(prompt: string): markup.ThinkingState {
     if (!this.canThink || prompt.endsWith(markup.THINK_CLOSE)) return "none";
     return prompt.endsWith(markup.THINK_OPEN) ? "open" : "optional";
@@ -91,7 +95,8 @@ export class ChatTemplate {
     if (effort === "none")
       return { enable_thinking: thinking ?? false, reasoning_effort: undefined };
     return {
-      enable_thinking: thinking ?? templateVariables?.enable_thinking ?? undefined,
+      enable_thinking:
+        thinking ?? templateVariables?.enable_thinking ?? (effort ? true : undefined),
       reasoning_effort: effort ? this.#nearestEffort(effort) : undefined,
     };
   }
@@ -113,4 +118,17 @@ export class ChatTemplate {
       return "";
     }
   }
+}
+
+async function mapPaced<Item>(
+  items: readonly Item[],
+  convert: (item: Item) => object,
+  signal: AbortSignal | undefined,
+): Promise<object[]> {
+  const converted: object[] = [];
+  function* work(): Generator<void, void> {
+    for (const item of items) yield void converted.push(convert(item));
+  }
+  await paced(work(), signal);
+  return converted;
 }

@@ -37,6 +37,22 @@ test.for([
   expect(await prompt({ templateVariables: { reasoning_effort: effort } })).toBe(text);
 });
 
+test("an effort turns thinking on where the template's default is off", async () => {
+  const template = TEMPLATES.xml.replace("enable_thinking is undefined or ", "");
+  expect(await prompt({}, template)).toMatch(/<\/think>\n\n$/);
+  expect(await prompt({ reasoningEffort: "low" }, template)).toMatch(/assistant\n<think>\n$/);
+  expect(await prompt({ reasoningEffort: "low", thinking: false }, template)).toBe(
+    await prompt({}, template),
+  );
+});
+
+test("a null prints from a schema, and counts as not set in a variable", async () => {
+  const template = `{{ flag is defined }} {% for tool in tools or [] %}
+    {{- tool.function.parameters.default | string }}{% endfor %}`;
+  const tools = [{ name: "f", parameters: { default: null } }];
+  expect(await prompt({ tools, templateVariables: { flag: null } }, template)).toBe("false null");
+});
+
 test("leading system messages merge, and a late one stays where it is", async () => {
   const system = (content, role = "system") => ({ role, content });
   const stamp = "x-anthropic-billing-header: cc_version=2.1.3a; cch=1f;\n";
