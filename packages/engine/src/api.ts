@@ -16,6 +16,12 @@ export interface EngineCounters extends Counters {
   promptCache: { checkpoints: number; bytes: number };
 }
 
+export interface LogitsOptions {
+  /** Tokens in each pass. Default: 512. */
+  batch?: number;
+  signal?: AbortSignal;
+}
+
 export interface BenchOptions {
   /** Default: 4,096, or what the context allows. */
   promptTokens?: readonly number[];
@@ -61,8 +67,11 @@ export interface Engine extends AsyncDisposable {
   /** The tokens that `complete` would read. */
   tokenize(text: string): Promise<number[]>;
   detokenize(tokens: readonly number[]): string;
-  /** Each position's logits, from an empty state. An array is valid until the next is asked for. */
-  logits(tokens: readonly number[], options?: { batch?: number }): AsyncIterable<Float32Array>;
+  /**
+   * Each position's logits, from an empty state. An array is valid until the next is asked for, so
+   * other requests wait until the loop is left or `signal` aborts.
+   */
+  logits(tokens: readonly number[], options?: LogitsOptions): AsyncIterable<Float32Array>;
   /** Times random prompts and sampled tokens, after a short warm-up. */
   bench(options?: BenchOptions): Promise<BenchRun[]>;
   counters(): EngineCounters;

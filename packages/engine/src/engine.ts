@@ -1,7 +1,7 @@
 // The engine over a loaded runtime: it checks a request, waits for its turn, and runs it.
 
 import { totalmem } from "node:os";
-import type { BenchOptions, BenchRun, Engine, EngineCounters } from "./api.ts";
+import type { BenchOptions, BenchRun, Engine, EngineCounters, LogitsOptions } from "./api.ts";
 import { bench } from "./bench.ts";
 import { checkTokens } from "./chat/check-request.ts";
 import { ContextExceededError } from "./chat/context-error.ts";
@@ -59,7 +59,7 @@ export class LoadedEngine implements Engine {
     this.#runtime = runtime;
     this.#prompter = tokenizer && new Prompter(tokenizer, metadata, runtime);
     const budget = promptCacheGib === undefined ? defaultCacheBytes() : promptCacheGib * GIB;
-    this.#cache = new PromptCache(runtime.sequence, budget, log ?? (() => {}));
+    this.#cache = new PromptCache(runtime.sequence, budget, harmless(log));
     this.#onDisposed = onDisposed;
   }
 
@@ -82,6 +82,7 @@ export class LoadedEngine implements Engine {
   }
 
   async tokenize(text: string): Promise<number[]> {
+    if (typeof text !== "string") throw new EngineError("invalid-input", "text: expected a string");
     return await this.#text.tokenizer.encode(text);
   }
 
@@ -90,7 +91,8 @@ export class LoadedEngine implements Engine {
     return this.#text.tokenizer.vocabulary.decode(tokens);
   }
 
-  logits(tokens: readonly number[], { batch = 512 } = {}): AsyncIterable<Float32Array> {
+  logits(tokens: readonly number[], options: LogitsOptions = {}): AsyncIterable<Float32Array> {
+    const { batch = 512, signal } = options;
     checkTokens(tokens, this.vocabularySize);
     if (tokens.length === 0) throw new EngineError("invalid-input", "there are no tokens");
     if (tokens.length > this.contextLength) {
@@ -99,7 +101,7 @@ export class LoadedEngine implements Engine {
     if (!Number.isInteger(batch) || batch < 1) {
       throw new EngineError("invalid-input", `batch must be a positive integer, not ${batch}`);
     }
-    return this.#turns.stream<Float32Array>(undefined, async (turn) => {
+    return this.#turns.stream<Float32Array>(signal, async (turn) => {
       await this.#cache.vacate();
       for await (const row of this.#runtime.sequence.logits(tokens, batch)) {
         turn.emit(row);
@@ -134,6 +136,7 @@ export class LoadedEngine implements Engine {
   }
 
   expertMap(): ReturnType<Engine["expertMap"]> {
+    if (this.#disposal) this.#turns.throwIfClosed();
     return this.#runtime.expertMap();
   }
 
@@ -180,7 +183,7 @@ export class LoadedEngine implements Engine {
   }
 
   async #release(): Promise<void> {
-    await this.#turns.close(new EngineError("invalid-input", "the engine has been disposed"));
+    await this.#turns.close(new EngineError("disposed", "the engine has been disposed"));
     try {
       this.#cache.dispose();
       await this.#runtime.dispose();
@@ -188,6 +191,15 @@ export class LoadedEngine implements Engine {
       await this.#onDisposed?.();
     }
   }
+}
+
+/** The cache logs in the middle of a turn, where an error would pass for a failed device. */
+function harmless(log: EngineParts["log"]): (message: string) => void {
+  return (message) => {
+    try {
+      log?.(message);
+    } catch {}
+  };
 }
 
 function defaultCacheBytes(): number {

@@ -4,7 +4,8 @@ export type EngineErrorCode =
   | "bad-model"
   | "unsupported"
   | "no-memory"
-  | "context-exceeded";
+  | "context-exceeded"
+  | "disposed";
 
 /** Something that the caller can put right. The message names the cause and needs no stack. */
 export class EngineError extends Error {

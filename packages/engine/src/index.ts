@@ -1,4 +1,11 @@
-export type { BenchOptions, BenchRun, Engine, EngineCounters, LoadOptions } from "./api.ts";
+export type {
+  BenchOptions,
+  BenchRun,
+  Engine,
+  EngineCounters,
+  LoadOptions,
+  LogitsOptions,
+} from "./api.ts";
 export { ContextExceededError } from "./chat/context-error.ts";
 export type {
   AssistantMessage,

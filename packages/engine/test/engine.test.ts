@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { scriptedEngine } from "./support/scripted-engine.ts";
 
 const messages = [{ role: "user", content: "hi" }];
@@ -67,6 +67,12 @@ describe("a mistake is refused before any work", () => {
     );
   });
 
+  test("in text or tokens", async () => {
+    const { engine } = await scriptedEngine("");
+    await expect(engine.tokenize([1] as never)).rejects.toThrow("text: expected a string");
+    expect(() => engine.detokenize("a" as never)).toThrow("tokens: expected an array");
+  });
+
   test("in a message", async () => {
     const { engine } = await scriptedEngine("");
     await expect(engine.chat({ messages: [{ role: "user" }] })).rejects.toThrow(
@@ -117,6 +123,24 @@ describe("turns", () => {
     await engine.dispose();
   });
 
+  test("an abort frees the model from a reader of logits that has stalled", async () => {
+    const { engine } = await scriptedEngine("abc");
+    const controller = new AbortController();
+    const rows = engine.logits([1, 2, 3], { signal: controller.signal })[Symbol.asyncIterator]();
+    await rows.next();
+    controller.abort(new Error("gone"));
+    expect((await complete(engine)).content).toBe("abc");
+    await expect(rows.next()).rejects.toThrow("gone");
+  });
+
+  test("a log that throws is no failed device", async () => {
+    const log = vi.fn(() => JSON.parse("{"));
+    const { engine } = await scriptedEngine("abc", { log });
+    for (const prompt of ["one", "two"]) await complete(engine, { prompt });
+    expect(log).toHaveBeenCalled();
+    expect(engine.failure).toBeUndefined();
+  });
+
   test("a callback's error ends its own request only", async () => {
     const { engine } = await scriptedEngine("abc");
     const onToken = () => JSON.parse("{");
@@ -140,7 +164,8 @@ describe("turns", () => {
       complete(engine),
     ]);
     await engine.dispose();
-    for (const { reason } of results) expect(reason.message).toMatch(/disposed/);
+    for (const { reason } of results) expect(reason.code).toBe("disposed");
+    expect(() => engine.expertMap()).toThrow(/disposed/);
     expect([runtime.disposed, runtime.tokensGenerated, engine.failure]).toEqual([
       true,
       1,

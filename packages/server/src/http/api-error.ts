@@ -1,6 +1,6 @@
 // Why a request was not answered, before a protocol gives that its shape.
 
-import { ContextExceededError, EngineError } from "@moraine/engine";
+import { EngineError, type EngineErrorCode } from "@moraine/engine";
 
 const STATUSES = {
   invalid_request: 400,
@@ -17,6 +17,17 @@ const STATUSES = {
   server_error: 500,
   unavailable: 503,
 } as const;
+
+/** Clients retry a 5xx, which is of no use when the same request would fail again. */
+const ENGINE_CODES: Record<EngineErrorCode, keyof typeof STATUSES> = {
+  "invalid-input": "invalid_request",
+  "invalid-option": "invalid_request",
+  unsupported: "invalid_request",
+  "bad-model": "invalid_request",
+  "context-exceeded": "context_length_exceeded",
+  "no-memory": "server_error",
+  disposed: "unavailable",
+};
 
 const RETRY_AFTER_SECONDS = 5;
 
@@ -40,12 +51,8 @@ export class ApiError extends Error {
   static from(cause: unknown): ApiError {
     if (cause instanceof ApiError) return cause;
     const message = cause instanceof Error ? cause.message : String(cause);
-    if (cause instanceof ContextExceededError) {
-      return new ApiError("context_length_exceeded", message, { cause });
-    }
-    // Clients retry a 5xx, which is of no use when the request itself is at fault.
-    const mistaken = cause instanceof EngineError && cause.code !== "no-memory";
-    return new ApiError(mistaken ? "invalid_request" : "server_error", message, { cause });
+    const code = cause instanceof EngineError ? ENGINE_CODES[cause.code] : "server_error";
+    return new ApiError(code, message, { cause });
   }
 
   respond(body: object): Response {
