@@ -16,6 +16,7 @@ import { routePage } from "./page.ts";
 import { chat } from "./protocols/chat.ts";
 import { completions } from "./protocols/completions.ts";
 import { describeModel, errorResponse, listModels } from "./protocols/dialect.ts";
+import { requestedModel } from "./protocols/fields.ts";
 import { messages } from "./protocols/messages/index.ts";
 import { readMessagesRequest } from "./protocols/messages/request.ts";
 import { responses } from "./protocols/responses/index.ts";
@@ -61,7 +62,8 @@ export function createApp(engine: Engine, options: AppOptions = {}): App {
 
   for (const [route, protocol] of Object.entries(PROTOCOLS)) {
     app.post(route, async ({ req }) => {
-      const exchange = protocol(await readJson(req.raw, maxBodyMib), engine.name);
+      const body = await readJson(req.raw, maxBodyMib);
+      const exchange = protocol(body, requestedModel(body) ?? engine.name);
       return answerer.answer(route, exchange, req.raw.signal);
     });
   }

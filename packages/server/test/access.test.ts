@@ -1,6 +1,7 @@
 // Keys, origins, hosts and limits.
 
 import { get } from "node:http";
+import { Readable } from "node:stream";
 import { Hono } from "hono";
 import { describe, expect, test, vi } from "vitest";
 import { scriptedEngine } from "../../engine/test/support/scripted-engine.ts";
@@ -134,6 +135,16 @@ describe("bodies", () => {
       type: "error",
       error: { message: expect.stringContaining(cause) },
     });
+  });
+
+  test("a character may be split between two pieces", async () => {
+    const { engine, runtime } = await scriptedServer("ok");
+    const bytes = Array.from(Buffer.from(JSON.stringify(ask("é😀"))), (byte) =>
+      Uint8Array.of(byte),
+    );
+    const init = { method: "POST", body: Readable.toWeb(Readable.from(bytes)), duplex: "half" };
+    await createApp(engine).fetch(new Request(`http://localhost${path}`, init as RequestInit));
+    expect(runtime.prompts[0]).toContain("é😀");
   });
 
   test("brackets inside strings are not nesting", async () => {

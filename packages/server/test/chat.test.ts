@@ -171,12 +171,12 @@ describe("Chat Completions", () => {
     expect(runtime.tokensRead).toBe(0);
   });
 
-  test("clamps an output limit that the context cannot hold", async () => {
+  test.for([32_000, -1])("cuts an output limit of %i to the context", async (max_tokens) => {
     const { openai } = await scriptedServer("x".repeat(900), { context: 512 });
     const { choices, usage } = await openai.chat.completions.create({
       model,
       messages,
-      max_tokens: 32_000,
+      max_tokens,
     });
     expect(choices[0].finish_reason).toBe("length");
     expect(usage!.total_tokens).toBe(512);

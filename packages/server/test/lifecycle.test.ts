@@ -11,6 +11,14 @@ const until = (condition: () => unknown) =>
   vi.waitUntil(condition, { timeout: 30_000, interval: 5 });
 
 describe.for(ROUTES)("$path", ({ path, ask }) => {
+  test.for([true, false])("names the model that was asked for (stream: %s)", async (stream) => {
+    const { post, engine } = await scriptedServer("ok");
+    for (const model of ["asked-for", undefined]) {
+      const text = await (await post(path, { ...ask("Hi"), model, stream })).text();
+      expect(new Set(text.match(/(?<="model":")[^"]*/g))).toEqual(new Set([model ?? engine.name]));
+    }
+  });
+
   test("opens at once in the queue, and beats until its turn", async () => {
     const { post } = await scriptedServer(ENDLESS, { tokenDelay: 2, heartbeatSeconds: 0.005 });
     await post(path, { ...ask("first"), stream: true });
@@ -127,6 +135,13 @@ test("past its deadline, closing ends streams with an error", async () => {
   const response = await post(path, { ...ask("Hi"), stream: true });
   await server.close(AbortSignal.timeout(20));
   expect((await eventsOf(response)).at(-1).error.message).toContain("shutting down");
+});
+
+test("an engine that is disposed first makes the server unavailable", async () => {
+  const { engine, post, url } = await scriptedServer("ok");
+  await engine.dispose();
+  expect((await post(ROUTES[0].path, ROUTES[0].ask("Hi"))).status).toBe(503);
+  expect((await fetch(`${url}/status`)).status).toBe(503);
 });
 
 test("a port in use is reported before the model loads", async () => {

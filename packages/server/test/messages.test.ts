@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { WEATHER } from "./support/conversations.ts";
 import { callText, eventsOf, outline, scriptedServer, thought } from "./support/server.ts";
 
@@ -99,23 +99,44 @@ test.for([
   expect(content[0].type).toBe(thinks ? "thinking" : "text");
 });
 
-test("tells the model of tools that arrive during a conversation", async () => {
-  const { post, runtime } = await scriptedServer("ok");
-  const found = [{ type: "tool_reference", tool_name: "get_weather" }];
-  const definition = { name: "late", input_schema: { type: "object" } };
-  const messages = [
+describe("a tool that arrives during a conversation", () => {
+  const search = { name: "search", input_schema: { type: "object" } };
+  const deferred = { ...tools[0], defer_loading: true };
+  const searching = [
     ...base.messages,
     { role: "assistant", content: [{ type: "tool_use", id: "t1", name: "search", input: {} }] },
-    { role: "user", content: [{ type: "tool_result", tool_use_id: "t1", content: found }] },
-    {
-      role: "system",
-      content: [{ type: "tool_addition", tool: { type: "tool_definition", definition } }],
-    },
   ];
-  await post(PATH, { ...base, tools, messages });
-  expect(runtime.prompts[0]).toMatch(
-    /"name": "late"[^]*get_weather is now available[^]*late is now available/,
-  );
+  const result = (content) => ({
+    role: "user",
+    content: [{ type: "tool_result", tool_use_id: "t1", content }],
+  });
+  const addition = (tool) => ({ role: "system", content: [{ type: "tool_addition", tool }] });
+
+  test.for([
+    ["a search", [deferred], [result([{ type: "tool_reference", tool_name: WEATHER.name }])]],
+    ["its name", [deferred], [result(""), addition({ name: WEATHER.name })]],
+    ["its definition", [], [result(""), addition({ definition: tools[0] })]],
+  ] as const)("by %s can be called, and costs no cached token", async ([, added, news]) => {
+    const { post, runtime } = await scriptedServer(callText("search"));
+    const first = await (await post(PATH, { ...base, tools: [search] })).json();
+
+    runtime.script = callText(WEATHER.name, { city: "007" });
+    const body = { ...base, tools: [...added, search], messages: [...searching, ...news] };
+    const { content, usage } = await (await post(PATH, body)).json();
+    expect(usage.cache_read_input_tokens).toBeGreaterThan(first.usage.input_tokens);
+    expect(runtime.prompts[1]).toMatch(/get_weather is now available\.\n.*"required":\["city"\]/);
+    expect(content).toMatchObject([{ name: WEATHER.name, input: { city: "007" } }]);
+  });
+
+  test.for([
+    [[search], false],
+    [[search, { type: "tool_search_tool_regex_20251119", name: "hosted" }], true],
+    [[], true],
+  ] as const)("beside %j is listed from the start: %s", async ([others, listed]) => {
+    const { post, runtime } = await scriptedServer("ok");
+    await post(PATH, { ...base, tools: [...others, deferred] });
+    expect(runtime.prompts[0].includes(WEATHER.name)).toBe(listed);
+  });
 });
 
 test("names the stop sequence", async () => {
@@ -148,6 +169,14 @@ test("keeps every digit of a call's integers", async () => {
   const input_schema = { type: "object", properties: { id: { type: "integer" } } };
   const response = await post(PATH, { ...base, tools: [{ name: "f", input_schema }] });
   expect(await response.text()).toMatch(/"id": ?12345678901234567890/);
+});
+
+test("gives valid JSON even if a call's arguments are not", async () => {
+  const { anthropic } = await scriptedServer(
+    '<tool_call>\n{"name": "get_weather", "arguments": {"city": Oslo}}\n</tool_call>',
+  );
+  const { content } = await anthropic.messages.create({ ...base, tools });
+  expect(content).toMatchObject([{ type: "tool_use", input: { arguments: '{"city": Oslo}' } }]);
 });
 
 test("words an overflow as Claude Code expects", async () => {

@@ -1,5 +1,6 @@
 // Reads a request's JSON within limits that keep the event loop responsive.
 
+import { setImmediate } from "node:timers/promises";
 import { parseJson } from "@moraine/engine";
 import { ApiError, clientClosed } from "./api-error.ts";
 
@@ -12,34 +13,43 @@ export async function readJson(request: Request, maxMib: number): Promise<unknow
   if (encoding !== "identity") {
     throw new ApiError("unsupported_encoding", `send the body uncompressed, not as ${encoding}`);
   }
-  const text = new TextDecoder().decode(await readBytes(request, maxMib));
+  const text = await readText(request, maxMib);
+  // At the size limit each step takes tens of milliseconds, so others get a turn in between.
   checkStructure(text);
-  try {
-    return parseJson(text);
-  } catch (error) {
-    throw new ApiError("invalid_request", `the body is not JSON: ${(error as Error).message}`);
-  }
+  await setImmediate();
+  const body = parse(text);
+  await setImmediate();
+  return body;
 }
 
-async function readBytes(request: Request, maxMib: number): Promise<Uint8Array> {
+async function readText(request: Request, maxMib: number): Promise<string> {
   const checkSize = (bytes: number): void => {
     if (bytes <= maxMib * 2 ** 20) return;
     throw new ApiError("request_too_large", `the body is over ${maxMib} MiB; see --max-body-mib`);
   };
   checkSize(Number(request.headers.get("content-length")));
 
-  const chunks: Uint8Array[] = [];
+  const decoder = new TextDecoder();
+  let text = "";
   let bytes = 0;
   try {
     // Cancelling the body would close the socket before the refusal is written.
     for await (const chunk of request.body?.values({ preventCancel: true }) ?? []) {
-      chunks.push(chunk as Uint8Array);
       checkSize((bytes += (chunk as Uint8Array).length));
+      text += decoder.decode(chunk as Uint8Array, { stream: true });
     }
   } catch (error) {
     throw error instanceof ApiError ? error : clientClosed();
   }
-  return Buffer.concat(chunks);
+  return text + decoder.decode();
+}
+
+function parse(text: string): unknown {
+  try {
+    return parseJson(text);
+  } catch (error) {
+    throw new ApiError("invalid_request", `the body is not JSON: ${(error as Error).message}`);
+  }
 }
 
 /** Runs before parsing, which would take seconds on megabytes of brackets. */

@@ -25,11 +25,19 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+const modelField = z.object({ model: z.string().min(1).max(256) });
+
+/** Replies repeat it. Claude Code drops the thinking of replies that name another model. */
+export function requestedModel(body: unknown): string | undefined {
+  return modelField.safeParse(body).data?.model;
+}
+
 /** Passed on uncopied, which keeps its key order and number spelling for the prompt. */
 export const jsonObject = z.custom<JsonSchema>(isObject, "expected an object");
 
 export const name = z.string().min(1);
-export const outputLimit = maybe(z.int().min(1));
+/** Clients of other local servers write -1 for "no limit". */
+export const outputLimit = z.preprocess((n) => (n === -1 ? null : n), maybe(z.int().min(1)));
 
 /** Stops at the first bad entry. `z.array` describes them all, which can take seconds. */
 export function array<Entry extends z.ZodType>(entry: Entry, fewest = 0) {
@@ -97,13 +105,10 @@ const part = variants(
       text: z.string(),
     }),
     z.object({ type: z.literal("refusal"), refusal: z.string() }),
-    z.object({ type: z.literal("tool_reference"), tool_name: z.string() }),
   ],
   placeholder,
 ).transform((given) => {
   if (given.type === "refusal") return given.refusal;
-  // A search found a tool. Its definition is among the request's tools.
-  if (given.type === "tool_reference") return `The tool ${given.tool_name} is now available.`;
   return "text" in given ? given.text : undefined;
 });
 

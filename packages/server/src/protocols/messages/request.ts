@@ -1,6 +1,6 @@
 // Anthropic's Messages, as Claude Code speaks it: the request.
 
-import { stringifyJson, type ChatRequest, type Message, type Tool } from "@moraine/engine";
+import { stringifyJson, type ChatRequest, type Message } from "@moraine/engine";
 import { z } from "zod";
 import {
   array,
@@ -22,37 +22,39 @@ import {
   thinkingOptions,
   variants,
 } from "../fields.ts";
+import { ToolCatalogue, toolDefinition } from "./tools.ts";
 
-/** It differs between conversations, and would keep them from sharing their prefix. */
-const BILLING_STAMP = /^x-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*/;
 /** The protocol's smallest budget for thinking. */
 const ROOM_TO_THINK = 1024;
 
-const tool = z.object({
-  type: maybe(z.string()),
-  name: maybe(name),
-  description: maybe(z.string()),
-  input_schema: maybe(jsonObject),
-});
+const textBlocks = [
+  z.object({ type: z.literal("text"), text: z.string() }),
+  z.object({
+    type: z.literal("document"),
+    source: z.object({ type: z.string(), data: maybe(z.string()) }),
+  }),
+  z.object({ type: z.literal("tool_reference"), tool_name: z.string() }),
+] as const;
 
 const block = variants(
   [
-    z.object({ type: z.literal("text"), text: z.string() }),
+    ...textBlocks,
     z.object({ type: z.literal("thinking"), thinking: z.string() }),
     z.object({ type: z.literal("redacted_thinking") }),
     z.object({ type: z.literal("tool_use"), id: z.string(), name, input: jsonObject }),
-    z.object({ type: z.literal("tool_result"), tool_use_id: z.string(), content: maybe(text) }),
     z.object({
-      type: z.literal(["tool_addition", "tool_removal"]),
-      tool: z.object({ name: maybe(z.string()), definition: maybe(tool) }),
+      type: z.literal("tool_result"),
+      tool_use_id: z.string(),
+      content: maybe(listOf(variants(textBlocks, placeholder), textPart)),
     }),
     z.object({
-      type: z.literal("document"),
-      source: z.object({ type: z.string(), data: maybe(z.string()) }),
+      type: z.literal(["tool_addition", "tool_removal"]),
+      tool: z.object({ name: maybe(z.string()), definition: maybe(toolDefinition) }),
     }),
   ],
   placeholder,
 );
+type Block = z.output<typeof block>;
 
 const message = z.object({
   role: z.enum(["system", "user", "assistant"]),
@@ -71,7 +73,7 @@ const schema = generationFields.extend({
   ...thinkingFields.shape,
   system: maybe(text),
   messages: array(message, 1),
-  tools: maybe(array(tool)),
+  tools: maybe(array(toolDefinition)),
   tool_choice: maybe(toolChoice),
   max_tokens: outputLimit,
   stop_sequences: stopStrings,
@@ -81,14 +83,14 @@ const schema = generationFields.extend({
 
 export function readMessagesRequest(json: unknown): { stream: boolean; request: ChatRequest } {
   const body = check(schema, json);
-  const system = body.system?.replace(BILLING_STAMP, "");
-  const messages = body.messages.flatMap(toMessages);
-  if (system) messages.unshift({ role: "system", content: system });
+  const catalogue = new ToolCatalogue(body.tools ?? []);
+  const messages = body.messages.flatMap((given) => toMessages(given, catalogue));
+  if (body.system) messages.unshift({ role: "system", content: body.system });
   const request = {
     ...generationOptions(body),
     ...thinkingOf(body),
     messages,
-    tools: toolsOf(body),
+    tools: catalogue.tools,
     toolChoice: body.tool_choice && toToolChoice(body.tool_choice),
     parallelToolCalls: !body.tool_choice?.disable_parallel_tool_use,
     jsonSchema: (body.output_config?.format ?? body.output_format)?.schema,
@@ -108,8 +110,10 @@ function thinkingOf(body: z.output<typeof schema>): ReturnType<typeof thinkingOp
   return hasEffort && hasRoom ? options : { ...options, thinking: false };
 }
 
-function toMessages({ role, content: blocks }: z.output<typeof message>): Message[] {
-  const content = joinTexts(blocks.map(textOf));
+function toMessages(given: z.output<typeof message>, catalogue: ToolCatalogue): Message[] {
+  const { role, content: blocks } = given;
+  const read = (some: readonly Block[] = []) => joinTexts(some.map((b) => textOf(b, catalogue)));
+  const content = read(blocks);
   if (role === "assistant") {
     const reasoning = joinTexts(blocks.map((b) => (b.type === "thinking" ? b.thinking : "")));
     const toolCalls = blocks
@@ -119,42 +123,26 @@ function toMessages({ role, content: blocks }: z.output<typeof message>): Messag
   }
   const results = blocks
     .filter((b) => b.type === "tool_result")
-    .map((b): Message => ({ role: "tool", content: b.content ?? "", toolCallId: b.tool_use_id }));
+    .map((b): Message => ({ role: "tool", content: read(b.content), toolCallId: b.tool_use_id }));
   return content || results.length === 0 ? [...results, { role, content }] : results;
 }
 
-function textOf(given: z.output<typeof block>): string | undefined {
+function textOf(given: Block, catalogue: ToolCatalogue): string | undefined {
   switch (given.type) {
     case "text":
       return given.text;
     case "document":
       return given.source.type === "text" ? given.source.data : placeholder(given.type).text;
+    case "tool_reference":
+      return catalogue.announce(given.tool_name);
     case "tool_addition":
-    case "tool_removal": {
-      const changed = given.tool.name ?? given.tool.definition?.name;
-      const state = given.type === "tool_addition" ? "now" : "no longer";
-      return changed && `The tool ${changed} is ${state} available.`;
-    }
+      if (given.tool.definition) return catalogue.define(given.tool.definition);
+      return given.tool.name && catalogue.announce(given.tool.name);
+    case "tool_removal":
+      return given.tool.name && `The tool ${given.tool.name} is no longer available.`;
     default:
       return undefined;
   }
-}
-
-/** A tool that a message defines joins the request's, and replaces one of its name. */
-function toolsOf(body: z.output<typeof schema>): Tool[] {
-  const added = body.messages
-    .flatMap(({ content }) => content)
-    .flatMap((given) => (given.type === "tool_addition" && given.tool.definition) || []);
-  const tools = [...(body.tools ?? []), ...added].flatMap(toTools);
-  return [...new Map(tools.map((entry) => [entry.name, entry])).values()];
-}
-
-/** Tools with a type of their own, such as web search, come without a schema and are left out. */
-function toTools({ type = "custom", ...given }: z.output<typeof tool>): Tool[] {
-  if (type !== "custom" && !given.input_schema) return [];
-  return [
-    { name: given.name ?? "", description: given.description, parameters: given.input_schema },
-  ];
 }
 
 function toToolChoice(choice: z.output<typeof toolChoice>): ChatRequest["toolChoice"] {

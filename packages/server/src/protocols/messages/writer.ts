@@ -3,6 +3,7 @@
 import { ContextExceededError, type FinishReason, type Reply } from "@moraine/engine";
 import type { ApiError } from "../../http/api-error.ts";
 import { namedEvent, newId, type ReplyPart, type ReplyWriter } from "../contract.ts";
+import { isObject } from "../fields.ts";
 
 const ERROR_TYPES: Record<number, string> = {
   401: "authentication_error",
@@ -145,10 +146,20 @@ function emptyBlock(block: Block): object {
 
 function wholeBlock(block: Block): string {
   const { type, text } = block;
-  if (type === "tool_use") return withJson({ type, id: block.id, name: block.name }, "input", text);
+  if (type === "tool_use") {
+    return withJson({ type, id: block.id, name: block.name }, "input", inputJson(text));
+  }
   return JSON.stringify(
     type === "text" ? { type, text } : { type, thinking: text, signature: SIGNATURE },
   );
+}
+
+/** Where a model writes the JSON itself, it may be broken. The client gets to refuse it. */
+function inputJson(text: string): string {
+  try {
+    if (isObject(JSON.parse(text))) return text;
+  } catch {}
+  return JSON.stringify({ arguments: text });
 }
 
 /** Adds a field that is JSON already. Parsing a call's input here would round its big integers. */

@@ -36,6 +36,8 @@ const FREE_TEXT = {
   required: ["input"],
 };
 
+const ESCAPE = /\\(?:["\\/bfnrt]|u[\da-fA-F]{4})/g;
+
 export function modelName({ name, namespace }: ToolIdentity): string {
   return namespace ? `${namespace}__${name}` : name;
 }
@@ -86,7 +88,9 @@ export class FreeTextReader {
     this.#inside ||= this.#take(/^\s*\{\s*"[^"]*"\s*:\s*"/) !== "";
     if (!this.#inside) return "";
     // This stops short of half an escape, and for good at the closing quote.
-    return JSON.parse(`"${this.#take(/^(?:[^"\\]+|\\[^u]|\\u[\da-f]{4})*/i)}"`) as string;
+    const text = this.#take(/^(?:[^"\\]+|\\[^u]|\\u[\da-f]{4})*/i);
+    // A model that writes the JSON itself may leave a newline or a backslash unescaped.
+    return text.replace(ESCAPE, (escape) => JSON.parse(`"${escape}"`) as string);
   }
 
   #take(pattern: RegExp): string {
