@@ -37,24 +37,40 @@ export const DEFAULTS = {
   heartbeatSeconds: 10,
 } as const;
 
+/** The messages name each setting in words, which suit both its option and its flag. */
 const schema = z
   .object({
     // An unset shell variable must not turn into a server without a key.
-    apiKey: z.string().regex(/^[!-~]+$/, "expected printable ASCII without spaces, and not empty"),
+    apiKey: z
+      .string("the API key must be printable ASCII without spaces, and not empty")
+      .regex(/^[!-~]+$/),
     allowOrigins: z.array(
-      z.string().regex(/^(\*|null|[\w.+-]+:\/\/[^/]*\/?)$/, "expected scheme://host[:port], or *"),
+      z
+        .string("an allowed origin must be scheme://host[:port], or *")
+        .regex(/^(\*|null|[\w.+-]+:\/\/[^/]*\/?)$/),
+      "the allowed origins must be a list",
     ),
-    allowHosts: z.array(z.string().regex(/^(\*|[\w.-]+)$/, "expected a name without a port, or *")),
-    maxQueue: z.int().min(0),
-    maxBodyMib: z.number().positive().max(256),
-    heartbeatSeconds: z.number().positive().max(3600),
-    host: z.string().min(1),
-    port: z.int().min(0).max(65_535),
+    allowHosts: z.array(
+      z.string("an allowed host must be a name without a port, or *").regex(/^(\*|[\w.-]+)$/),
+      "the allowed hosts must be a list",
+    ),
+    maxQueue: z.int("the queue's length must be a whole number, 0 or more").min(0),
+    maxBodyMib: z
+      .number("the largest body must be above 0 and at most 256 MiB")
+      .positive()
+      .max(256),
+    heartbeatSeconds: z
+      .number("heartbeats must be above 0 and at most 3600 s apart")
+      .positive()
+      .max(3600),
+    host: z
+      .string("the host must be a name or an address, without a port")
+      .regex(/^([\w.-]+|[\da-f]*:[\da-f]*:[\w:.%-]*)$/i),
+    port: z.int("the port must be a whole number from 0 to 65535").min(0).max(65_535),
   })
   .partial();
 
 export function checkOptions(options: ServeOptions): void {
   const issue = schema.safeParse(options).error?.issues[0];
-  if (!issue) return;
-  throw new EngineError("invalid-option", `option ${String(issue.path[0])}: ${issue.message}`);
+  if (issue) throw new EngineError("invalid-option", issue.message);
 }

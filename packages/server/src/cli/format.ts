@@ -1,4 +1,6 @@
-// Numbers and tables, as people read them.
+// Numbers, tables and plans, as people read them.
+
+import type { MemoryPlan } from "@moraine/engine";
 
 export function formatCount(count: number): string {
   return Math.round(count).toLocaleString("en-US");
@@ -22,4 +24,15 @@ export function formatTable(rows: readonly (readonly string[])[], alignment: str
   const pad = (cell: string, column: number) =>
     alignment[column] === "r" ? cell.padStart(widths[column]) : cell.padEnd(widths[column]);
   return rows.map((row) => row.map(pad).join("  ").trimEnd()).join("\n");
+}
+
+/** A plan in one line. */
+export function describePlan(plan: MemoryPlan): string {
+  const { device, contextLength, experts, slots, expertMode } = plan;
+  const placement =
+    expertMode === "file"
+      ? `${formatCount(experts)} experts read from the file`
+      : `${formatCount(slots)} slots for ${formatCount(experts)} experts, ${expertMode} mode`;
+  const parts = [device.toUpperCase(), `context ${formatCount(contextLength)}`];
+  return [...parts, ...(experts > 0 ? [placement] : [])].join(", ");
 }

@@ -87,13 +87,18 @@ export async function load(
   flags: object,
   overrides: LoadOptions = {},
 ): Promise<Engine> {
+  const options = runtimeOptions(flags);
   try {
-    return await loadModel(model ?? DEMO_MODEL, {
-      ...runtimeOptions(flags),
+    const engine = await loadModel(model ?? DEMO_MODEL, {
+      ...options,
       onProgress: terminal.progress("Loading"),
       log: terminal.log,
       ...overrides,
     });
+    if (options.vramGib && options.device !== "cpu" && engine.plan.device === "cpu") {
+      terminal.log('No GPU can be used, so this runs on the CPU; "moraine doctor" says why.');
+    }
+    return engine;
   } finally {
     terminal.clearProgress();
   }

@@ -8,5 +8,7 @@ process.stdout.on("error", (error: NodeJS.ErrnoException) => {
   process.exit(error.code === "EPIPE" ? 0 : 1);
 });
 
-// A command may also have set it itself.
-process.exitCode = (await runProgram(process.argv.slice(2), process)) || process.exitCode;
+// Losing the log is no reason to drop a reply, or a server's requests.
+process.stderr.on("error", () => {});
+
+process.exitCode = await runProgram(process.argv.slice(2), process);

@@ -14,7 +14,7 @@ import { planCommand } from "./commands/plan.ts";
 import { pullCommand } from "./commands/pull.ts";
 import { runCommand } from "./commands/run.ts";
 import { serveCommand } from "./commands/serve.ts";
-import { type Host, Interrupted, Terminal } from "./terminal.ts";
+import { Exit, type Host, Terminal } from "./terminal.ts";
 
 const COMMANDS: ((terminal: Terminal) => Command)[] = [
   runCommand,
@@ -51,7 +51,7 @@ export async function runProgram(args: readonly string[], host: Host): Promise<n
     await program.parseAsync(args, { from: "user" });
     return 0;
   } catch (error) {
-    if (error instanceof CommanderError || error instanceof Interrupted) return error.exitCode;
+    if (error instanceof CommanderError || error instanceof Exit) return error.exitCode;
     terminal.log(`error: ${describe(error)}`);
     return 1;
   } finally {

@@ -11,10 +11,10 @@ export interface Host extends Pick<EventEmitter, "once" | "off"> {
   stderr: Writable & { isTTY?: boolean };
 }
 
-/** The reason of a signal from `Terminal.interruption`. */
-export class Interrupted extends Error {
+/** Ends a command that has nothing more to say. It is also the reason of an interruption. */
+export class Exit extends Error {
   constructor(readonly exitCode: number) {
-    super("interrupted");
+    super(`exit code ${exitCode}`);
   }
 }
 
@@ -85,16 +85,14 @@ export class Terminal {
   /** Until it is disposed, the first Ctrl-C or SIGTERM aborts its signal. A second one kills. */
   interruption(): Disposable & { signal: AbortSignal } {
     const controller = new AbortController();
-    const onInterrupt = () => controller.abort(new Interrupted(130));
-    const onTerminate = () => controller.abort(new Interrupted(143));
-    this.host.once("SIGINT", onInterrupt);
-    this.host.once("SIGTERM", onTerminate);
-    return {
-      signal: controller.signal,
-      [Symbol.dispose]: () => {
-        this.host.off("SIGINT", onInterrupt);
-        this.host.off("SIGTERM", onTerminate);
-      },
+    const release = () => this.host.off("SIGINT", onInterrupt).off("SIGTERM", onTerminate);
+    const abort = (exitCode: number) => {
+      release();
+      controller.abort(new Exit(exitCode));
     };
+    const onInterrupt = (): void => abort(130);
+    const onTerminate = (): void => abort(143);
+    this.host.once("SIGINT", onInterrupt).once("SIGTERM", onTerminate);
+    return { signal: controller.signal, [Symbol.dispose]: release };
   }
 }

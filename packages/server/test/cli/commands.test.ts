@@ -91,6 +91,21 @@ test("chat answers each line", async () => {
   expect(stdout).toMatch(/^.*volcano means.*\n.*glacier means.*\n$/);
 });
 
+test("chat answers a mistyped command with the right ones, on a terminal", async () => {
+  const { host, output } = fakeHost("/quit\n");
+  Object.assign(host.stdin, { isTTY: true });
+  expect(await runProgram(["chat", ...SMALL], host)).toBe(0);
+  expect([output.stdout, output.stderr.match(/\/exit/g)?.length]).toEqual(["", 2]);
+});
+
+test("after one signal, the next of either kind is left to end the process", () => {
+  const { host } = fakeHost();
+  using interruption = new Terminal(host).interruption();
+  host.emit("SIGTERM");
+  expect(interruption.signal.reason.exitCode).toBe(143);
+  expect(host.listenerCount("SIGINT")).toBe(0);
+});
+
 test("logits writes a row for each token, from a list or a file", async () => {
   const logits = async (tokens) => {
     const out = join(folder, "logits.f32");
@@ -159,6 +174,7 @@ describe("a mistake gets one line that names the cause", async () => {
       "pre.gguf",
       patched((bytes) => bytes.write("tekken", demo.indexOf("qwen35"))),
     ),
+    lines: await file("lines.txt", "two\nlines"),
     model: await file("model.gguf", demo),
   };
   const ask = (...args) => ["run", "--threads", "1", "-p", QUESTION, ...args];
@@ -188,6 +204,11 @@ describe("a mistake gets one line that names the cause", async () => {
       ["run", "-f", join(folder, "absent.txt")],
       /absent.txt: no such file/,
     ],
+    ["a schema that is not JSON", ask("--json-schema", files.lines), /lines.txt is not JSON/],
+    ["an empty key", ["serve", "--port", "0", "--api-key", ""], /API key.*not empty/],
+    ["a port in the host", ["serve", "--host", "127.0.0.1:0"], /host.*without a port/],
+    ["a bare origin", ["serve", "--port", "0", "--allow-origin", "localhost"], /origin.*scheme/],
+    ["too large a body", ["serve", "--port", "0", "--max-body-mib", "999"], /body.*256 MiB/],
     ["a word among tokens", logits("1,x"), /"x" is not a token/],
     ["a token out of range", logits("1,2048"), /token 2048/],
     ["logits into a missing folder", logits("1", join(folder, "no", "x")), /cannot write/],

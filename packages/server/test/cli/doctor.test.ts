@@ -5,7 +5,7 @@ import { judge } from "../../src/cli/commands/doctor.ts";
 import { moraine } from "./host.ts";
 
 const GIB = 2 ** 30;
-const MOCK = new URL("../../../cuda-runtime/build/Release/mock_cuda.so", import.meta.url);
+const SIMULATOR = new URL("../../../cuda-runtime/build/Release/simulated_gpu.so", import.meta.url);
 
 const gpu: GpuDiagnosis = {
   name: "A card",
@@ -55,11 +55,19 @@ test("without a driver it says why, and that the CPU will do", async () => {
   expect(code).toBe(0);
 });
 
+test("a run that was given VRAM and finds no GPU points here", async () => {
+  vi.stubEnv("MORAINE_CUDA_DRIVER", "libabsent.so");
+  const args = ["run", "-p", "Hi", "-n", "1", "--threads", "1", "--vram-gib", "4"];
+  expect((await moraine(args)).stderr).toMatch(/runs on the CPU.*moraine doctor/);
+  expect((await moraine([...args, "--device", "cpu"])).stderr).not.toContain("doctor");
+});
+
 test("it measures a GPU, and fails if that cannot run this build", async () => {
-  vi.stubEnv("MORAINE_CUDA_DRIVER", fileURLToPath(MOCK));
+  vi.stubEnv("MORAINE_CUDA_DRIVER", fileURLToPath(SIMULATOR));
+  vi.stubEnv("MORAINE_SIMULATED_SM", "75");
   const { code, stdout } = await moraine(["doctor", "--pin-gib", "0.125", "--json"]);
   const report = JSON.parse(stdout);
-  expect(report.gpu).toMatchObject({ name: "Mock GPU", pinning: { pinned: GIB / 8 } });
+  expect(report.gpu).toMatchObject({ name: "Simulated GPU", pinning: { pinned: GIB / 8 } });
   expect(report.gpu.link.toDevice).toBeGreaterThan(0);
   expect(report.findings[0]).toMatchObject({ subject: "Build", verdict: "problem" });
   expect(code).toBe(1);

@@ -3,10 +3,9 @@
 import type { BenchRun } from "@moraine/engine";
 import type { Command } from "commander";
 import { integer, listOf } from "../flags.ts";
-import { formatCount, formatRate, formatTable } from "../format.ts";
+import { describePlan, formatCount, formatRate, formatTable } from "../format.ts";
 import { load, modelCommand } from "../loading.ts";
 import type { Terminal } from "../terminal.ts";
-import { describePlan } from "./plan.ts";
 
 interface BenchFlags {
   promptTokens?: number[];

@@ -63,6 +63,7 @@ async function converse(terminal: Terminal, engine: Engine, flags: ChatFlags): P
       const text = line.trim();
       if (text === "/exit") break;
       if (text === "/new") history = [];
+      else if (interactive && /^\/[a-z?]+$/.test(text)) terminal.aside(`${HELP}\n`);
       else if (text) await answer(text);
       if (!closed) lines.prompt();
     }

@@ -3,10 +3,10 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { diagnose, type Diagnosis, type GpuDiagnosis } from "@moraine/engine";
-import { Command, CommanderError } from "commander";
+import { Command } from "commander";
 import { notNegative } from "../flags.ts";
 import { formatBytes, formatTable } from "../format.ts";
-import type { Terminal } from "../terminal.ts";
+import { Exit, type Terminal } from "../terminal.ts";
 
 /** With a warning, models run, but slower than they could. A problem keeps a device from running. */
 export interface Finding {
@@ -36,9 +36,7 @@ export function doctorCommand(terminal: Terminal): Command {
       const findings = judge(facts, driver);
       if (json) terminal.printJson({ ...facts, driver, findings });
       else terminal.print(formatFindings(findings));
-      if (findings.some(({ verdict }) => verdict === "problem")) {
-        throw new CommanderError(1, "moraine.doctor", "the findings include a problem");
-      }
+      if (findings.some(({ verdict }) => verdict === "problem")) throw new Exit(1);
     });
 }
 

@@ -31,8 +31,7 @@ export function logitsCommand(terminal: Terminal): Command {
         await using engine = await load(terminal, model, flags, { signal, promptCacheGib: 0 });
         const progress = terminal.progress("Computing");
         let done = 0;
-        for await (const row of engine.logits(tokens, { batch: flags.batch })) {
-          signal.throwIfAborted();
+        for await (const row of engine.logits(tokens, { batch: flags.batch, signal })) {
           progress(++done, tokens.length);
           yield new Uint8Array(row.buffer, row.byteOffset, row.byteLength);
         }

@@ -2,7 +2,7 @@
 
 import { DEMO_MODEL, type MemoryPlan, type PlanEntry, planModel } from "@moraine/engine";
 import type { Command } from "commander";
-import { formatBytes, formatCount, formatTable } from "../format.ts";
+import { describePlan, formatBytes, formatTable } from "../format.ts";
 import { modelCommand, runtimeOptions } from "../loading.ts";
 import type { Terminal } from "../terminal.ts";
 
@@ -14,21 +14,6 @@ export function planCommand(terminal: Terminal): Command {
       if (flags.json) terminal.printJson(plan);
       else terminal.print(formatPlan(plan));
     });
-}
-
-export function describePlan({
-  device,
-  contextLength,
-  experts,
-  slots,
-  expertMode,
-}: MemoryPlan): string {
-  const placement =
-    expertMode === "file"
-      ? `${formatCount(experts)} experts read from the file`
-      : `${formatCount(slots)} slots for ${formatCount(experts)} experts, ${expertMode} mode`;
-  const parts = [device.toUpperCase(), `context ${formatCount(contextLength)}`];
-  return [...parts, ...(experts > 0 ? [placement] : [])].join(", ");
 }
 
 function formatPlan(plan: MemoryPlan): string {

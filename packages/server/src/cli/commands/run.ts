@@ -76,6 +76,7 @@ async function readSchema(terminal: Terminal, path: string): Promise<JsonSchema>
   try {
     return parseJson(text) as JsonSchema;
   } catch (error) {
-    throw new EngineError("invalid-input", `${path} is not JSON: ${(error as Error).message}`);
+    const reason = (error as Error).message.replace(/\s+/g, " ");
+    throw new EngineError("invalid-input", `${path} is not JSON: ${reason}`);
   }
 }

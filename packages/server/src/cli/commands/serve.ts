@@ -6,8 +6,9 @@ import { Option, type Command } from "commander";
 import { DEFAULTS, type ServeOptions } from "../../options.ts";
 import { serve } from "../../serve.ts";
 import { integer, notNegative, positive, repeated } from "../flags.ts";
+import { describePlan } from "../format.ts";
 import { DEMO_NOTE, load, modelCommand, promptCacheFlag } from "../loading.ts";
-import { Interrupted, type Terminal } from "../terminal.ts";
+import { Exit, type Terminal } from "../terminal.ts";
 
 interface ServeFlags extends ServeOptions {
   allowOrigin?: string[];
@@ -58,7 +59,7 @@ async function run(
     { ...flags, allowOrigins: flags.allowOrigin, allowHosts: flags.allowHost, log },
   );
   if (model === undefined) log(DEMO_NOTE);
-  log(`Serving ${engine.name}, with a context of ${engine.contextLength} tokens, at ${server.url}`);
+  log(`Serving ${engine.name} (${describePlan(engine.plan)}) at ${server.url}`);
 
   await Promise.race([signal.aborted || once(signal, "abort"), server.failed]);
   if (!engine.failure) log(`Stopping; requests get ${flags.drainSeconds} s to finish`);
@@ -71,5 +72,5 @@ async function run(
   const timer = setTimeout(() => process.exit(1), FAILED_EXIT_MILLISECONDS);
   await Promise.allSettled([engine.dispose()]);
   clearTimeout(timer);
-  throw new Interrupted(1);
+  throw new Exit(1);
 }
