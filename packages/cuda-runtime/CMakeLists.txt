@@ -22,10 +22,15 @@ target_compile_definitions(cuda_runtime PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIO
   NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
 target_link_libraries(cuda_runtime PRIVATE ${CMAKE_JS_LIB} ${CMAKE_DL_LIBS} Threads::Threads)
 
-# For the tests: a stand-in for libcuda and, given a toolkit, a check of our declarations.
-add_library(mock_cuda MODULE test/native/mock_cuda.cc)
-set_target_properties(mock_cuda PROPERTIES PREFIX "")
-target_include_directories(mock_cuda PRIVATE native)
+# For the tests: a simulated GPU and, given a toolkit, a check of our declarations. The simulator
+# runs only where it was built, and its integers wrap as a GPU's do.
+list(APPEND simulator arithmetic assembler cooperation driver fatbin machine memory_access ptx)
+list(TRANSFORM simulator REPLACE ".+" "test/simulator/\\0.cc")
+add_library(simulated_gpu MODULE ${simulator})
+set_target_properties(simulated_gpu PROPERTIES PREFIX "" UNITY_BUILD ON)
+target_include_directories(simulated_gpu PRIVATE native)
+target_compile_options(simulated_gpu PRIVATE -march=native -fwrapv -ffp-contract=off -fno-math-errno
+  -fno-trapping-math -fno-semantic-interposition)
 
 find_program(NVCC nvcc HINTS ENV CUDA_PATH ENV CUDA_HOME PATHS /usr/local/cuda /opt/cuda
   PATH_SUFFIXES bin NO_CACHE)
@@ -35,6 +40,6 @@ if(NVCC)
     PATH_SUFFIXES include "targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include")
 endif()
 if(CUDA_HEADERS)
-  target_sources(mock_cuda PRIVATE test/native/driver_check.cc)
-  target_include_directories(mock_cuda SYSTEM PRIVATE "${CUDA_HEADERS}")
+  target_sources(simulated_gpu PRIVATE test/simulator/driver_check.cc)
+  target_include_directories(simulated_gpu SYSTEM PRIVATE "${CUDA_HEADERS}")
 endif()

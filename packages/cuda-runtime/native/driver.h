@@ -1,5 +1,5 @@
 // The part of the CUDA driver's ABI that we use, declared here so that building needs no toolkit.
-// Where there is one, test/native/driver_check.cc holds every line against cuda.h.
+// Where there is one, test/simulator/driver_check.cc holds every line against cuda.h.
 #pragma once
 
 #include <cstddef>

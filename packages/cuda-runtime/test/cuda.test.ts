@@ -26,8 +26,8 @@ import { testKernels } from "./kernels.ts";
 const drivers = [
   { name: "CUDA", library: process.env.MORAINE_CUDA_DRIVER, available: cudaAvailable() },
   {
-    name: "the mock driver",
-    library: fileURLToPath(new URL("../build/Release/mock_cuda.so", import.meta.url)),
+    name: "the simulator",
+    library: fileURLToPath(new URL("../build/Release/simulated_gpu.so", import.meta.url)),
     available: true,
   },
 ];
