@@ -3,8 +3,9 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { availableParallelism, totalmem } from "node:os";
 import { dirname, join } from "node:path";
-import { type CudaDevice, type Memory, openCudaDevice } from "@moraine/cuda-runtime";
+import { type CudaDevice, openCudaDevice } from "@moraine/cuda-runtime";
 import { addon, findBuilt } from "./backend/addon.ts";
+import { copyRate } from "./backend/copy-rate.ts";
 import { EngineError } from "./errors.ts";
 import { freeRam } from "./plan/free-ram.ts";
 import { GIB, MIB } from "./plan/sizes.ts";
@@ -92,19 +93,11 @@ function kernelError(device: CudaDevice): string | undefined {
 async function timeLink(device: CudaDevice): Promise<GpuDiagnosis["link"]> {
   const ram = await device.allocateHost(LINK_BYTES, { pin: true });
   if (!ram.pinned) return undefined;
-  const [vram, stream] = [device.allocate(LINK_BYTES), device.createStream()];
-  const [start, end] = [0, 1].map(() => device.createEvent({ timing: true }));
-  const rate = async (target: Memory, source: Memory): Promise<number> => {
-    stream.copy(target, source); // an idle link runs at a lower speed
-    stream.record(start);
-    for (let copy = 0; copy < LINK_COPIES; copy++) stream.copy(target, source);
-    stream.record(end);
-    await stream.synchronize();
-    return (1000 * LINK_COPIES * LINK_BYTES) / end.millisecondsSince(start);
-  };
-  const link = { toDevice: await rate(vram, ram), toHost: await rate(ram, vram) };
+  const vram = device.allocate(LINK_BYTES);
+  const toDevice = await copyRate(device, vram, ram, LINK_COPIES);
+  const toHost = await copyRate(device, ram, vram, LINK_COPIES);
   ram.free();
-  return link;
+  return { toDevice, toHost };
 }
 
 /** What it pins stays so until the device closes. */

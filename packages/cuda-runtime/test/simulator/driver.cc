@@ -1,8 +1,11 @@
 // A stand-in for libcuda with a small consumer card behind it, which interprets PTX on the CPU.
-// It is as strict as the driver about its arguments. MORAINE_SIMULATED_SM is the card's compute
-// capability, 120 by default.
+// It is as strict as the driver about its arguments.
+//
+//   MORAINE_SIMULATED_SM          the card's compute capability, 120 by default
+//   MORAINE_SIMULATED_PIN_BYTES   the most RAM that it pins
 #include "driver.h"
 
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -42,13 +45,16 @@ thread_local Handle current;
 Streams streams;
 int captures = 0;
 size_t allocated_bytes = 0;
+std::atomic<size_t> pinned_bytes = 0;
 /** After a kernel's fault, every wait fails until the context is released. */
 Result failure = kSuccess;
 
-int compute_capability() {
-  const char* given = std::getenv("MORAINE_SIMULATED_SM");
-  return given ? std::atoi(given) : 120;
+size_t setting(const char* variable, size_t otherwise) {
+  const char* given = std::getenv(variable);
+  return given ? std::strtoull(given, nullptr, 10) : otherwise;
 }
+
+int compute_capability() { return setting("MORAINE_SIMULATED_SM", 120); }
 
 template <typename T>
 T& as(Handle handle) {
@@ -158,10 +164,15 @@ Result cuMemFree_v2(Address address) {
 }
 Result cuMemHostRegister_v2(void* start, size_t bytes, unsigned) {
   if (current != &the_context) return kInvalidContext;
-  return bytes > 0 && reachable.add({device_address(start), bytes}) ? kSuccess : kInvalidValue;
+  if (pinned_bytes + bytes > setting("MORAINE_SIMULATED_PIN_BYTES", SIZE_MAX)) return kOutOfMemory;
+  if (bytes == 0 || !reachable.add({device_address(start), bytes})) return kInvalidValue;
+  pinned_bytes += bytes;
+  return kSuccess;
 }
 Result cuMemHostUnregister(void* start) {
-  return reachable.remove(device_address(start)) ? kSuccess : kInvalidValue;
+  const size_t bytes = reachable.remove(device_address(start));
+  pinned_bytes -= bytes;
+  return bytes > 0 ? kSuccess : kInvalidValue;
 }
 Result cuMemHostGetDevicePointer_v2(Address* address, void* start, unsigned) {
   return give(address, device_address(start));

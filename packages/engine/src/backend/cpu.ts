@@ -71,7 +71,6 @@ class CpuRecorder implements Recorder {
         }
       },
       timings: () => timings,
-      free() {},
     };
   }
 }

@@ -26,12 +26,13 @@ export class WindowRouting {
   private readonly poolSizes: number[];
   private readonly inputBytes: number;
   private readonly outputBytes: number;
-  private live?: RoutingSetup & {
+  private buffers?: {
     input: HostMemory;
     output: HostMemory;
     control: DataView;
     results: Int32Array;
   };
+  private setup?: RoutingSetup;
 
   constructor(
     private readonly blueprint: Blueprint,
@@ -42,21 +43,25 @@ export class WindowRouting {
     this.outputBytes = this.routesAt(Math.max(blueprint.banks.length, 1));
   }
 
-  async open(device: Device, setup: RoutingSetup): Promise<void> {
+  async pin(device: Device): Promise<void> {
     const input = await allocatePinned(device, this.inputBytes);
     const output = await allocatePinned(device, this.outputBytes);
     const [inBytes, outBytes] = [input.view(), output.view()];
     const control = new DataView(inBytes.buffer, inBytes.byteOffset, inBytes.length);
     const results = new Int32Array(outBytes.buffer, outBytes.byteOffset, outBytes.length >> 2);
-    this.live = { ...setup, input, output, control, results };
+    this.buffers = { input, output, control, results };
+  }
+
+  open(setup: RoutingSetup): void {
+    this.setup = setup;
   }
 
   /** Also lists, in `banks`, the banks that the program runs. */
   record(recorder: Recorder, banks: ExpertBank[]): Pass["routing"] {
-    const cache = () => this.live!.cache!;
-    const output = recorder.output(this.outputBytes, () => this.live!.output);
+    const cache = () => this.setup!.cache!;
+    const output = recorder.output(this.outputBytes, () => this.buffers!.output);
     const inputs = this.cached && {
-      control: recorder.input(this.inputBytes, () => this.live!.input),
+      control: recorder.input(this.inputBytes, () => this.buffers!.input),
       table: recorder.input(8 * this.blueprint.expertCount, () => cache().deviceTable),
     };
     const hostTable = later(() => cache().hostTable.hostAddress);
@@ -81,7 +86,7 @@ export class WindowRouting {
     tokens: number,
     run: (meanwhile?: () => void) => Promise<void>,
   ): Promise<void> {
-    const { cache, trace } = this.live!;
+    const { cache, trace } = this.setup!;
     const window = cache?.begin();
     try {
       if (window) this.offer(window);
@@ -103,8 +108,8 @@ export class WindowRouting {
   }
 
   private offer({ spares }: CacheWindow): void {
-    const { control, fetchCounts, results } = this.live!;
-    new Uint8Array(control.buffer, control.byteOffset).set(fetchCounts);
+    const { control, results } = this.buffers!;
+    new Uint8Array(control.buffer, control.byteOffset).set(this.setup!.fetchCounts);
     const slotsAt = offsetOf("Spares", "slots");
     spares.forEach((slots, pool) => {
       const [at, offered] = [this.sparesAt(pool), Math.min(slots.length, MAX_SPARES)];
@@ -116,7 +121,7 @@ export class WindowRouting {
   }
 
   private used(banks: readonly ExpertBank[], tokens: number): number[] {
-    const { results } = this.live!;
+    const { results } = this.buffers!;
     const blocks: number[] = [];
     for (let token = 0; token < tokens; token++) {
       for (const { index, used, firstBlock } of banks) {
@@ -129,7 +134,7 @@ export class WindowRouting {
 
   /** A pool that no bank of the program belongs to has nothing written for it. */
   private fetched(banks: readonly ExpertBank[]): Int32Array[] {
-    const { results } = this.live!;
+    const { results } = this.buffers!;
     return this.poolSizes.map((size, pool) => {
       const at = (pool * FETCHED_BYTES) / 4;
       const count = banks.some((bank) => bank.blockBytes === size) ? results[at] : 0;
@@ -138,7 +143,7 @@ export class WindowRouting {
   }
 
   private traceRecords(banks: readonly ExpertBank[], tokens: number): Uint8Array {
-    const { results } = this.live!;
+    const { results } = this.buffers!;
     const shares = new Float32Array(results.buffer, results.byteOffset + BANK_BYTES / 2);
     const records = Array.from({ length: tokens }, (_, token) =>
       banks.map(({ index, used }) => {

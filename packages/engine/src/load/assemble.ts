@@ -13,6 +13,7 @@ import type { Description } from "../model/describe.ts";
 import { MAX_ROUTES } from "../ops/operations.ts";
 import type { LoadHooks, RuntimeOptions } from "../options.ts";
 import type { Plan } from "../plan/planner.ts";
+import { sum } from "../plan/sizes.ts";
 import { LiveSequence } from "../sequence/live-sequence.ts";
 import type { Machine } from "../sequence/machine.ts";
 import { Prefill } from "../sequence/prefill.ts";
@@ -43,13 +44,14 @@ function defaultThreads(onGpu: boolean): number {
   return Math.max(1, availableParallelism() - (onGpu ? 2 : 0));
 }
 
-async function openBackend({ device, description }: Job, pool: Pool) {
+async function openBackend({ device, description, plan }: Job, pool: Pool) {
   if (device.kind === "host") {
     const stream = device.createStream();
     return { stream, backend: cpuBackend({ stream, pool }) };
   }
-  const gpu = await Gpu.open(device, pool, description.model.head.columns);
-  const backend: Backend = cudaBackend(description.blueprint.banks, gpu);
+  const [{ banks }, width] = [description.blueprint, description.model.head.columns];
+  const gpu = await Gpu.open(device, pool, { width, banks, chunk: plan.prefill.chunk });
+  const backend: Backend = cudaBackend(banks, gpu);
   return { stream: gpu.stream, backend, gpu };
 }
 
@@ -61,9 +63,9 @@ async function loadWeights(job: Job, stream: Machine["stream"], gpu?: Gpu) {
   bindInPlace(blueprint, files);
 
   const matrices = gpu ? [...blueprint.dense] : [];
-  const denseBytes = matrices.reduce((sum, { data }) => sum + data.bytes, 0);
+  const denseBytes = sum(matrices.map(({ data }) => data.bytes));
   const source = expertSource(blueprint, files);
-  const expertBytes = plan.cache ? Array.from(source.sizes).reduce((sum, size) => sum + size) : 0;
+  const expertBytes = plan.cache ? sum(Array.from(source.sizes)) : 0;
   let done = 0;
   const report = (bytes: number): void => onProgress?.(bytes, denseBytes + expertBytes);
   const advance = (bytes: number): void => {
@@ -94,7 +96,7 @@ async function loadWeights(job: Job, stream: Machine["stream"], gpu?: Gpu) {
       onProgress: (bytes, total) => report(denseBytes + Math.round((bytes / total) * expertBytes)),
     }));
   defer(() => cache?.close());
-  if (cache) await gpu?.attach({ cache, source }, blueprint.banks, plan.prefill.chunk);
+  if (cache) gpu?.attach({ cache, source });
   return { pairs, cache };
 }
 
@@ -106,6 +108,12 @@ export async function assemble(job: Job): Promise<Assembly> {
   const pool = new (addon().Pool)(threads, addon().instructionSets[0]);
   defer(() => pool.close());
   const { stream, backend, gpu } = await openBackend(job, pool);
+  const windows = new Windows(description, backend, plan.cache !== undefined);
+  const prefill = new Prefill(description, backend);
+  // These cannot do without pinned RAM. The weights can, and may take all that there is.
+  await windows.pin(device);
+  await prefill.pin(device, plan.prefill.chunk);
+
   const machine: Machine = { device, stream, pool, ...(await loadWeights(job, stream, gpu)) };
   defer(() => stream.synchronize());
   if (gpu && plan.summary.slots === plan.summary.experts && !plan.prefill.borrowed) {
@@ -115,8 +123,7 @@ export async function assemble(job: Job): Promise<Assembly> {
     arena.bind(device.allocate(arena.bytes));
   }
 
-  const windows = new Windows(description, backend, machine.cache !== undefined);
-  await windows.open(machine, device.allocate(plan.windowBytes), {
+  windows.open(machine, device.allocate(plan.windowBytes), {
     cache: machine.cache,
     // The CPU has no link to balance; it takes every other miss into a slot.
     fetchCounts:
@@ -124,9 +131,8 @@ export async function assemble(job: Job): Promise<Assembly> {
       new Uint8Array(MAX_ROUTES + 1).map((_, misses) => (misses + 1) >> 1),
     trace,
   });
-  const prefill = new Prefill(description, backend);
   const memory = plan.prefill.borrowed ? undefined : device.allocate(plan.prefill.bytes);
-  await prefill.open(machine, { ...plan.prefill, memory });
+  prefill.open(machine, { ...plan.prefill, memory });
 
   const mode = options.draft === "on" || options.draft === "off" ? options.draft : "auto";
   const speculator = new Speculator(windows, mode, model.draft !== undefined);

@@ -200,7 +200,6 @@ export interface Program {
   run(meanwhile?: () => void): Promise<void>;
   /** Of the last run, if the program was recorded to be timed. */
   timings(): Timings;
-  free(): void;
 }
 
 /** Turns operations into a backend's program. Addresses are read no sooner than `finish`. */

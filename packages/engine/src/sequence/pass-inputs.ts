@@ -29,7 +29,7 @@ export class PassInputs {
 
   constructor(private readonly tables: readonly Table[]) {}
 
-  async open(device: Device, maxTokens: number): Promise<void> {
+  async pin(device: Device, maxTokens: number): Promise<void> {
     const memory = await allocatePinned(device, STEP_BYTES * maxTokens);
     const bytes = memory.view();
     this.steps = { memory, fields: new Int32Array(bytes.buffer, bytes.byteOffset, 2 * maxTokens) };

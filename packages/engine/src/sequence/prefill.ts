@@ -1,6 +1,6 @@
 // Prefill: a prompt in large chunks, with scratch memory of its own or borrowed from the slots.
 
-import type { Memory } from "@moraine/cuda-runtime";
+import type { Device, Memory } from "@moraine/cuda-runtime";
 import type { Loan } from "@moraine/expert-cache";
 import type { Pair, Sweep } from "@moraine/hyper-connection";
 import type { Backend } from "../backend/backend.ts";
@@ -44,8 +44,11 @@ export class Prefill {
     return Math.max(...recordings.map(({ recorder }) => recorder.scratch.bytes));
   }
 
-  async open(machine: Machine, room: PrefillRoom): Promise<void> {
-    await this.inputs.open(machine.device, Math.max(room.chunk, MAX_WINDOW));
+  pin(device: Device, chunk: number): Promise<void> {
+    return this.inputs.pin(device, Math.max(chunk, MAX_WINDOW));
+  }
+
+  open(machine: Machine, room: PrefillRoom): void {
     this.live = { ...room, machine };
   }
 

@@ -1,6 +1,6 @@
 // Decode windows: passes of 1 to 8 tokens, each kind and size recorded once and then replayed.
 
-import type { HostBuffer, Memory } from "@moraine/cuda-runtime";
+import type { Device, HostBuffer, Memory } from "@moraine/cuda-runtime";
 import type { Backend } from "../backend/backend.ts";
 import { allocatePinned } from "../backend/pinned.ts";
 import { WindowRouting, type RoutingSetup } from "../experts/window-routing.ts";
@@ -38,7 +38,8 @@ export class Windows {
   private readonly inputs: PassInputs;
   private readonly routing: WindowRouting;
   private readonly programs = new Map<string, Recording & { program: Program }>();
-  private live?: { machine: Machine; scratch: Memory; candidates: HostBuffer; row: HostBuffer };
+  private outputs?: { candidates: HostBuffer; row: HostBuffer };
+  private live?: { machine: Machine; scratch: Memory };
   private last?: { tokens: number; logits?: Region };
 
   constructor(
@@ -57,13 +58,17 @@ export class Windows {
     return Math.max(...recordings.map(({ recorder }) => recorder.scratch.bytes));
   }
 
-  async open(machine: Machine, scratch: Memory, routing: RoutingSetup): Promise<void> {
-    const { device } = machine;
-    await this.inputs.open(device, MAX_WINDOW);
-    await this.routing.open(device, routing);
+  async pin(device: Device): Promise<void> {
+    await this.inputs.pin(device, MAX_WINDOW);
+    await this.routing.pin(device);
     const candidates = await allocatePinned(device, 8 * MAX_WINDOW * CANDIDATES);
     const row = await allocatePinned(device, 4 * this.description.model.head.rows);
-    this.live = { machine, scratch, candidates, row };
+    this.outputs = { candidates, row };
+  }
+
+  open(machine: Machine, scratch: Memory, routing: RoutingSetup): void {
+    this.routing.open(routing);
+    this.live = { machine, scratch };
   }
 
   async run(kind: WindowKind, next: Continuation): Promise<void> {
@@ -81,7 +86,7 @@ export class Windows {
   /** Of a token of the last window, until the next. Undefined for a tiny vocabulary. */
   candidates(token: number): Candidates | undefined {
     if (this.description.model.head.rows < CANDIDATES) return undefined;
-    const { buffer, byteOffset } = this.live!.candidates.view();
+    const { buffer, byteOffset } = this.outputs!.candidates.view();
     const at = byteOffset + 4 * token * CANDIDATES;
     const ids = new Int32Array(buffer, at, CANDIDATES);
     const logits = new Float32Array(buffer, at + 4 * this.last!.tokens * CANDIDATES, CANDIDATES);
@@ -94,7 +99,7 @@ export class Windows {
 
   /** All logits of a token of the last window, valid until the next call. */
   async logits(token: number): Promise<Float32Array> {
-    const { machine, row } = this.live!;
+    const [{ machine }, { row }] = [this.live!, this.outputs!];
     const { rows } = this.description.model.head;
     const source = this.last!.logits!.memory.slice(4 * token * rows, 4 * rows);
     machine.stream.copy(row.slice(0, source.bytes), source);
@@ -124,7 +129,7 @@ export class Windows {
       absorb(ops, model);
       return { recorder, banks };
     }
-    const ids = recorder.output(8 * tokens * CANDIDATES, () => this.live!.candidates);
+    const ids = recorder.output(8 * tokens * CANDIDATES, () => this.outputs!.candidates);
     const x = kind === "draft" ? forwardDraft(ops, model.draft!) : forward(ops, model);
     const { logits, region } = ops.head(x, model.head);
     const best = offsetBy(ids, 4 * tokens * CANDIDATES);

@@ -13,6 +13,7 @@ import { loadRuntime } from "../../src/runtime.ts";
 import type { Runtime, Sampler } from "../../src/sequence/contract.ts";
 
 export const hasCuda = cudaObstacle() === undefined;
+export const isSimulated = process.env.MORAINE_CUDA_DRIVER?.endsWith("simulated_gpu.so") ?? false;
 
 export const DEVICES = [
   { device: "cpu", available: true },

@@ -47,6 +47,14 @@ export function scheduleBytes(bank: ExpertBank, tokens: number): number {
   return orderBytes(bank, tokens) + tiles * TILE_BYTES;
 }
 
+export interface Experts {
+  readonly cache: ExpertCache;
+  readonly source: BlockSource;
+}
+
+/** Pinned, and `scheduleBytes` each: the GPU writes a layer's routes, and reads its schedule. */
+export type ScheduleBuffers = Readonly<Record<"routes" | "schedule", HostBuffer>>;
+
 /** Experts that arrive together. Those in slots have no segment. */
 interface Batch {
   readonly experts: readonly number[];
@@ -56,7 +64,7 @@ interface Batch {
   tiles: number;
 }
 
-export interface Schedule {
+interface Schedule {
   readonly memory: HostMemory;
   readonly tilesOffset: number;
   /** Each batch's readers must be queued before the next batch is asked for. */
@@ -84,11 +92,9 @@ export class ExpertStream {
   constructor(
     device: CudaDevice,
     private readonly stream: CudaStream,
-    private readonly experts: { cache: ExpertCache; source: BlockSource },
+    private readonly experts: Experts,
     private readonly allBanks: readonly ExpertBank[],
-    /** Where the GPU writes a layer's routes. */
-    readonly routes: HostBuffer,
-    private readonly scheduleMemory: HostBuffer,
+    readonly buffers: ScheduleBuffers,
   ) {
     this.link = device.createStream();
     this.routesReady = device.createEvent();
@@ -114,7 +120,7 @@ export class ExpertStream {
 
   async schedule(bank: ExpertBank): Promise<Schedule> {
     await this.routesReady.synchronize();
-    const routes = int32s(this.routes).subarray(0, this.chunk.tokens * bank.used);
+    const routes = int32s(this.buffers.routes).subarray(0, this.chunk.tokens * bank.used);
     const starts = new Int32Array(bank.experts + 1);
     for (let route = 0; route < routes.length; route++) starts[routes[route] + 1]++;
 
@@ -126,7 +132,7 @@ export class ExpertStream {
     for (const batch of batches.slice(1, 1 + this.chunk.segments)) this.send(bank, batch);
 
     for (let expert = 0; expert < bank.experts; expert++) starts[expert + 1] += starts[expert];
-    const [order, next] = [int32s(this.scheduleMemory), starts.slice()];
+    const [order, next] = [int32s(this.buffers.schedule), starts.slice()];
     for (let route = 0; route < routes.length; route++) order[next[routes[route]]++] = route;
     const tilesOffset = orderBytes(bank, this.chunk.tokens);
     this.writeTiles(bank, batches, starts, tilesOffset);
@@ -134,7 +140,7 @@ export class ExpertStream {
       const end = routes.length - (this.recent.length - 1 - i) * bank.used;
       for (let at = end - bank.used; at < end; at++) blocks.push(bank.firstBlock + routes[at]);
     });
-    return { memory: this.scheduleMemory, tilesOffset, batches: this.deliver(bank, batches) };
+    return { memory: this.buffers.schedule, tilesOffset, batches: this.deliver(bank, batches) };
   }
 
   async end(): Promise<void> {
@@ -214,7 +220,7 @@ export class ExpertStream {
   }
 
   private writeTiles(bank: ExpertBank, batches: Batch[], starts: Int32Array, offset: number): void {
-    const bytes = this.scheduleMemory.view();
+    const bytes = this.buffers.schedule.view();
     const view = new DataView(bytes.buffer, bytes.byteOffset + offset);
     let tile = 0;
     for (const batch of batches) {

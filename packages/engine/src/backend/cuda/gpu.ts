@@ -7,7 +7,12 @@ import type { ExpertBank } from "../../ops/operations.ts";
 import type { Pool } from "../addon.ts";
 import type { Backend } from "../backend.ts";
 import { allocatePinned } from "../pinned.ts";
-import { ExpertStream, scheduleBytes } from "./expert-stream.ts";
+import {
+  ExpertStream,
+  scheduleBytes,
+  type Experts,
+  type ScheduleBuffers,
+} from "./expert-stream.ts";
 import { Kernels, threadEach } from "./kernels.ts";
 import { MissServer } from "./miss-server.ts";
 import { PrefillRecorder } from "./prefill-recorder.ts";
@@ -22,27 +27,31 @@ export class Gpu {
     readonly stream: CudaStream,
     readonly misses: MissServer,
     readonly stamps: HostBuffer,
+    private readonly banks: readonly ExpertBank[],
+    private readonly schedules: ScheduleBuffers,
   ) {
     this.kernels = new Kernels(device);
   }
 
-  static async open(device: CudaDevice, pool: Pool, width: number): Promise<Gpu> {
+  /** For a model of this `width`, and prefill chunks of up to `chunk` tokens. */
+  static async open(
+    device: CudaDevice,
+    pool: Pool,
+    { width, banks, chunk }: { width: number; banks: readonly ExpertBank[]; chunk: number },
+  ): Promise<Gpu> {
     const stream = device.createStream();
     const misses = await MissServer.open(device, stream, pool, width);
-    return new Gpu(device, stream, misses, await allocatePinned(device, 8 * MAX_STAMPS));
+    const stamps = await allocatePinned(device, 8 * MAX_STAMPS);
+    const bytes = Math.max(0, ...banks.map((bank) => scheduleBytes(bank, chunk)));
+    const routes = await allocatePinned(device, bytes);
+    const schedule = await allocatePinned(device, bytes);
+    return new Gpu(device, stream, misses, stamps, banks, { routes, schedule });
   }
 
-  /** Prepares for prefill chunks of up to `tokens`, and for windows that miss. */
-  async attach(
-    experts: ConstructorParameters<typeof ExpertStream>[2],
-    banks: readonly ExpertBank[],
-    tokens: number,
-  ): Promise<void> {
-    const bytes = Math.max(...banks.map((bank) => scheduleBytes(bank, tokens)));
-    const routes = await allocatePinned(this.device, bytes);
-    const schedule = await allocatePinned(this.device, bytes);
-    this.experts = new ExpertStream(this.device, this.stream, experts, banks, routes, schedule);
-    this.misses.attach(banks, experts.cache);
+  /** Prepares for prefill, and for windows that miss. */
+  attach(experts: Experts): void {
+    this.experts = new ExpertStream(this.device, this.stream, experts, this.banks, this.schedules);
+    this.misses.attach(this.banks, experts.cache);
   }
 
   readonly quantize = (source: PairMatrix, out: Memory, stream: CudaStream): void => {

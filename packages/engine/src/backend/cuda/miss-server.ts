@@ -4,6 +4,7 @@ import type { CudaDevice, CudaStream, DeviceBuffer, HostMemory } from "@moraine/
 import type { ExpertCache } from "@moraine/expert-cache";
 import { MAX_ROUTES, MAX_WINDOW, type ExpertBank } from "../../ops/operations.ts";
 import type { Pool } from "../addon.ts";
+import { copyRate } from "../copy-rate.ts";
 import { allocatePinned } from "../pinned.ts";
 import { offsetOf, pack, sizeOf } from "../structs.ts";
 
@@ -28,20 +29,12 @@ export function splitMisses(fetchTime: number, computeTime: number, counts: Uint
   }
 }
 
-async function linkBytesPerMicrosecond(device: CudaDevice, stream: CudaStream): Promise<number> {
-  const [source, target] = [
-    await allocatePinned(device, PROBE_BYTES),
-    device.allocate(PROBE_BYTES),
-  ];
-  const [start, end] = [0, 1].map(() => device.createEvent({ timing: true }));
-  stream.copy(target, source);
-  stream.record(start);
-  stream.copy(target, source);
-  stream.record(end);
-  await stream.synchronize();
-  const microseconds = 1000 * end.millisecondsSince(start);
-  for (const resource of [source, target, start, end]) resource.free();
-  return PROBE_BYTES / microseconds;
+async function linkBytesPerMicrosecond(device: CudaDevice): Promise<number> {
+  const source = await device.allocateHost(PROBE_BYTES, { pin: true });
+  const target = device.allocate(PROBE_BYTES);
+  const rate = await copyRate(device, target, source, 1);
+  for (const buffer of [source, target]) buffer.free();
+  return rate / 1e6;
 }
 
 export class MissServer {
@@ -70,7 +63,7 @@ export class MissServer {
     };
     const plan = device.allocate(sizeOf("RoutePlan"));
     stream.fill(plan, 0);
-    return new MissServer(pool, handOff, plan, await linkBytesPerMicrosecond(device, stream));
+    return new MissServer(pool, handOff, plan, await linkBytesPerMicrosecond(device));
   }
 
   attach(banks: readonly ExpertBank[], cache: ExpertCache): void {

@@ -109,7 +109,6 @@ export class PrefillRecorder implements Recorder {
         }
       },
       timings: () => ({}),
-      free() {},
     };
   }
 
@@ -245,7 +244,7 @@ export class PrefillRecorder implements Recorder {
       }
     };
     const routing = { grid: [Math.ceil(tokens / MAX_WINDOW)], threads: 256 } as const;
-    const hostRoutes = later(() => this.gpu!.experts!.routes.address);
+    const hostRoutes = later(() => this.gpu!.experts!.buffers.routes.address);
     return [
       { kernel: "routing/route_prefill", struct: "ExpertsArgs", args: op, ...routing },
       copyBytes(hostRoutes, op.routes, 4 * routes),

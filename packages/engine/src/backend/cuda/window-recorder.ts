@@ -123,7 +123,6 @@ export class WindowRecorder implements Recorder {
         });
         return timings;
       },
-      free: () => graph.free(),
     };
   }
 
