@@ -5,7 +5,7 @@ import type { Generation } from "./chat/reply.ts";
 import type { ChatRequest, CompletionRequest } from "./chat/request.ts";
 import type { LoadHooks, RuntimeOptions } from "./options.ts";
 import type { MemoryPlan } from "./plan/memory-plan.ts";
-import type { Counters } from "./sequence/contract.ts";
+import type { Counters, Profile } from "./sequence/contract.ts";
 
 export interface LoadOptions extends RuntimeOptions, LoadHooks {
   /** RAM for saved conversations; 0 turns saving off. Default: 8, or an eighth of RAM if less. */
@@ -33,7 +33,8 @@ export interface BenchOptions {
   onRun?: (run: BenchRun) => void;
 }
 
-export interface BenchRun {
+/** Its profile is taken after the timed tokens. */
+export interface BenchRun extends Profile {
   promptTokens: number;
   decodeTokens: number;
   promptTokensPerSecond: number;
@@ -43,8 +44,6 @@ export interface BenchRun {
   /** By how much each phase moved the counters. */
   prompt: Counters;
   decode: Counters;
-  /** Mean milliseconds of each part of a window, measured after the timed tokens. */
-  window: Record<string, number>;
 }
 
 /**

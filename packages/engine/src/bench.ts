@@ -16,6 +16,8 @@ const WARM_UP_PROMPT_TOKENS = 256;
 const WARM_UP_DECODE_TOKENS = 32;
 const PROFILED_WINDOWS = 32;
 
+const NO_PROFILE = { window: {}, floor: null };
+
 const SAMPLING: Omit<SamplingSettings, "seed"> = {
   temperature: 1,
   topK: 20,
@@ -111,6 +113,6 @@ async function measure(
     hitRate: hits + misses > 0 ? hits / (hits + misses) : null,
     prompt: countersSince(start.counters, read.counters),
     decode,
-    window: profiledWindows > 0 ? await runtime.profile(last, sampler, profiledWindows) : {},
+    ...(profiledWindows > 0 ? await runtime.profile(last, sampler, profiledWindows) : NO_PROFILE),
   };
 }

@@ -4,12 +4,12 @@ import { openHostDevice, type HostDeviceOptions } from "@moraine/cuda-runtime";
 import { openGguf, type GgufModel } from "@moraine/gguf";
 import { assemble, type Assembly } from "./load/assemble.ts";
 import { describeModel, type Description } from "./model/describe.ts";
-import type { Timings } from "./ops/operations.ts";
 import { resolveOptions, type LoadHooks, type RuntimeOptions } from "./options.ts";
 import type { MemoryPlan } from "./plan/memory-plan.ts";
 import { makePlan } from "./plan/planner.ts";
 import { cudaObstacle, imagine, measure, openGpu } from "./plan/resources.ts";
-import type { Counters, Runtime, Sampler } from "./sequence/contract.ts";
+import { profile } from "./profile.ts";
+import type { Counters, Runtime } from "./sequence/contract.ts";
 
 async function describe(file: GgufModel, options: RuntimeOptions): Promise<Description> {
   const { draft = "auto" } = options;
@@ -55,29 +55,6 @@ function countersOf({ machine, gpu, speculator }: Assembly, slots: number): Coun
     hc: { stagedBytes, waitedMilliseconds },
     draft: { ...speculator.counters },
   };
-}
-
-async function profile(
-  { sequence, windows }: Assembly,
-  last: number,
-  sampler: Sampler,
-  count: number,
-): Promise<Timings> {
-  const tokens = sequence.generate(last, sampler);
-  try {
-    windows.timings = {};
-    await tokens.next(); // records the timed program
-    const timings: Timings = (windows.timings = {});
-    const started = performance.now();
-    let done = 0;
-    while (done < count && !(await tokens.next()).done) done++;
-    const onDevice = Object.values(timings).reduce((sum, time) => sum + time, 0);
-    const parts = Object.entries({ ...timings, host: performance.now() - started - onDevice });
-    return Object.fromEntries(parts.map(([part, time]) => [part, time / Math.max(done, 1)]));
-  } finally {
-    windows.timings = undefined;
-    await tokens.return();
-  }
 }
 
 /** Tests pass `hostOptions` to run the CPU engine on a hostile device. */

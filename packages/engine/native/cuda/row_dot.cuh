@@ -16,7 +16,7 @@ struct alignas(8) RunScale {
 /**
  * Inputs in shared memory, a token after another: floats for float weights; otherwise each run's
  * codes, then each run's scale. A gap after every eighth run spreads them over the banks.
- * backend/cuda/tiling.ts knows the size.
+ * backend/cuda/matrix-vector.ts knows the size.
  */
 struct StagedInput {
   uint8_t* data;

@@ -2,7 +2,7 @@
 
 import type { HostMemory, HostStream } from "@moraine/cuda-runtime";
 import { later, type Arena, type Pointer } from "../ops/memory.ts";
-import type { Operations, Program, Recorder, Timings } from "../ops/operations.ts";
+import type { Cost, Operations, Program, Recorder } from "../ops/operations.ts";
 import { addon, type CpuProgram, type Pool } from "./addon.ts";
 import type { Backend } from "./backend.ts";
 import { pack } from "./structs.ts";
@@ -44,7 +44,7 @@ class CpuRecorder implements Recorder {
 
   finish(): Program {
     const { stream, pool } = this.cpu!;
-    let timings: Timings = {};
+    let costs: Cost[] = [];
     const queue = (batch: Batch): void => {
       // Compiled only now, because the call before it may have staged its weights.
       const program = (batch.compiled ??= addon().compile(
@@ -52,14 +52,13 @@ class CpuRecorder implements Recorder {
       ));
       stream.run(async () => {
         (await pool.run(program, this.timed))?.forEach((milliseconds, i) => {
-          const { name } = batch.operations[i];
-          timings[name] = (timings[name] ?? 0) + milliseconds;
+          costs.push({ part: batch.operations[i].name, milliseconds });
         });
       });
     };
     return {
       run: async (meanwhile) => {
-        timings = {};
+        costs = [];
         try {
           for (const step of this.steps) {
             if (typeof step === "object") queue(step);
@@ -70,7 +69,7 @@ class CpuRecorder implements Recorder {
           await stream.synchronize();
         }
       },
-      timings: () => timings,
+      costs: () => costs,
     };
   }
 }

@@ -36,6 +36,7 @@ export interface Assembly {
   readonly gpu?: Gpu;
   readonly sequence: LiveSequence;
   readonly windows: Windows;
+  readonly prefill: Prefill;
   readonly speculator: Speculator;
 }
 
@@ -137,5 +138,5 @@ export async function assemble(job: Job): Promise<Assembly> {
   const mode = options.draft === "on" || options.draft === "off" ? options.draft : "auto";
   const speculator = new Speculator(windows, mode, model.draft !== undefined);
   const sequence = new LiveSequence(description, machine, windows, prefill, speculator);
-  return { machine, gpu, sequence, windows, speculator };
+  return { machine, gpu, sequence, windows, prefill, speculator };
 }

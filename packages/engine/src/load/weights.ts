@@ -6,6 +6,7 @@ import { dequantize } from "@moraine/gguf";
 import type { Pair } from "@moraine/hyper-connection";
 import type { Blueprint, Stored, StoredMatrix, Vector } from "../model/blueprint.ts";
 import { Arena } from "../ops/memory.ts";
+import { sum } from "../plan/sizes.ts";
 
 export class MappedFiles {
   private readonly files = new Map<string, HostBuffer>();
@@ -81,7 +82,7 @@ export async function uploadWeights(
     });
     await device.copyHost(copies);
     await send(start, end - start);
-    advance(copies.reduce((sum, { source }) => sum + source.bytes, 0));
+    advance(sum(copies.map(({ source }) => source.bytes)));
   }
   matrices.forEach(({ data }, i) => (data.address = regions[i].address));
   staging.free();

@@ -192,14 +192,19 @@ export interface Operations {
     Record<"ids" | "best", Pointer>;
 }
 
-/** Milliseconds by the name of a part. */
-export type Timings = Record<string, number>;
+/** What one step of a program took. */
+export interface Cost {
+  readonly part: string;
+  readonly milliseconds: number;
+  /** The bytes of VRAM that it had to read. */
+  readonly reads?: number;
+}
 
 export interface Program {
   /** Resolves when the work is done. `meanwhile` runs once all of it is under way. */
   run(meanwhile?: () => void): Promise<void>;
   /** Of the last run, if the program was recorded to be timed. */
-  timings(): Timings;
+  costs(): readonly Cost[];
 }
 
 /** Turns operations into a backend's program. Addresses are read no sooner than `finish`. */

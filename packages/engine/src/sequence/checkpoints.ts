@@ -5,6 +5,7 @@ import type { HostBuffer, HostMemory, Memory } from "@moraine/cuda-runtime";
 import { EngineError } from "../errors.ts";
 import type { Blueprint } from "../model/blueprint.ts";
 import type { Region } from "../ops/memory.ts";
+import { sum } from "../plan/sizes.ts";
 import type { Checkpoint } from "./contract.ts";
 import type { Machine } from "./machine.ts";
 
@@ -57,7 +58,7 @@ export class Checkpoints {
     const usable = this.onDevice.findIndex(({ owners, end }) => !owners || end > tokens.length);
     const segments = this.onDevice.slice(0, usable < 0 ? undefined : usable);
     const [start, end] = [segments.at(-1)?.end ?? 0, tokens.length];
-    const bytes = this.runs(start, end).reduce((sum, run) => sum + run.bytes, 0);
+    const bytes = sum(this.runs(start, end).map((run) => run.bytes));
     if (bytes > 0) {
       const buffer = await this.allocate(bytes).catch((error: unknown) => {
         this.free(state);

@@ -75,6 +75,13 @@ export interface Counters {
   draft: { offered: number; accepted: number };
 }
 
+export interface Profile {
+  /** Mean milliseconds of each part of a window. */
+  window: Record<string, number>;
+  /** What the same parts would take at the measured rates of VRAM, link and CPU. Null on the CPU. */
+  floor: Record<string, number> | null;
+}
+
 /** A model loaded on a device. */
 export interface Runtime {
   readonly plan: MemoryPlan;
@@ -84,7 +91,7 @@ export interface Runtime {
   counters(): Counters;
   /** For each layer and expert, 1 if the expert is in a slot. */
   expertMap(): { layers: number; experts: number; inSlot: Uint8Array };
-  /** Generates `windows` more tokens; gives the mean milliseconds of each part of a window. */
-  profile(last: number, sampler: Sampler, windows: number): Promise<Record<string, number>>;
+  /** Generates `windows` more tokens, and times them. */
+  profile(last: number, sampler: Sampler, windows: number): Promise<Profile>;
   dispose(): Promise<void>;
 }

@@ -88,6 +88,16 @@ export class Prefill {
     this.loan = undefined;
   }
 
+  /** Lends out up to `bytes` of the scratch, between chunks. */
+  async withScratch<T>(bytes: number, use: (memory: Memory) => Promise<T>): Promise<T> {
+    const lent = Math.min(bytes, this.live!.bytes);
+    try {
+      return await use((await this.scratch(lent)).slice(0, lent));
+    } finally {
+      this.rest();
+    }
+  }
+
   private async scratch(bytes: number): Promise<Memory> {
     const { memory, machine } = this.live!;
     if (memory) return memory;

@@ -11,10 +11,10 @@ import {
   BUCKET_DEPTH,
   BUCKETS,
   MAX_WINDOW,
+  type Cost,
   type ExpertBank,
   type Program,
   type Recorder,
-  type Timings,
 } from "../ops/operations.ts";
 import { Ops, type Pass } from "../ops/ops.ts";
 import type { Candidates } from "./contract.ts";
@@ -33,8 +33,8 @@ interface Recording {
 }
 
 export class Windows {
-  /** While set, windows run a slower, timed program and add its times here. */
-  timings?: Timings;
+  /** While set, windows run a slower, timed program and add its costs here. */
+  costs?: Cost[];
   private readonly inputs: PassInputs;
   private readonly routing: WindowRouting;
   private readonly programs = new Map<string, Recording & { program: Program }>();
@@ -77,10 +77,7 @@ export class Windows {
     this.inputs.fill(next, kind === "draft" ? [this.description.model.embedding] : undefined);
     await this.routing.during(banks, tokens, (meanwhile) => program.run(meanwhile));
     this.last = { tokens, logits };
-    if (!this.timings) return;
-    for (const [part, time] of Object.entries(program.timings())) {
-      this.timings[part] = (this.timings[part] ?? 0) + time;
-    }
+    this.costs?.push(...program.costs());
   }
 
   /** Of a token of the last window, until the next. Undefined for a tiny vocabulary. */
@@ -109,7 +106,7 @@ export class Windows {
   }
 
   private program(kind: WindowKind, tokens: number): Recording & { program: Program } {
-    const key = `${kind} ${tokens} ${this.timings ? "timed" : ""}`;
+    const key = `${kind} ${tokens} ${this.costs ? "timed" : ""}`;
     let entry = this.programs.get(key);
     if (!entry) {
       const recording = this.record(kind, tokens);
@@ -122,7 +119,7 @@ export class Windows {
 
   private record(kind: WindowKind, tokens: number): Recording {
     const { model } = this.description;
-    const recorder = this.backend.recordWindow(new Arena(), { timed: this.timings !== undefined });
+    const recorder = this.backend.recordWindow(new Arena(), { timed: this.costs !== undefined });
     const banks: ExpertBank[] = [];
     const ops = new Ops(recorder, this.pass(recorder, tokens, banks));
     if (kind === "absorb") {

@@ -165,6 +165,19 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     }),
   );
 
+  check("a profile times every part, and on a GPU gives its floor", () =>
+    using({ cacheSlots: 9 }, async (runtime) => {
+      const [last] = await reply(runtime, PROMPT, 1);
+      const { window, floor } = await runtime.profile(last, variedSampler(), 2);
+      expect(runtime.sequence.tokens.slice(PROMPT.length)).toEqual((await expected()).slice(0, 3));
+      expect(Math.min(...Object.values(window))).toBeGreaterThanOrEqual(0);
+      if (device === "cpu") return expect(floor).toBeNull();
+      expect(Object.keys(floor!)).toEqual(Object.keys(window));
+      const bounded = Object.keys(window).filter((part) => floor![part] > 0);
+      expect(bounded.join()).toMatch(/hyper: down.*dense: attn_qkv.*waiting.*dense: output/);
+    }),
+  );
+
   check("the routing can be recorded, but not over a model", async () => {
     const recordTo = (routingTrace: string) => using({ routingTrace }, async () => {});
     await expect(recordTo(await synthetic(MODEL))).rejects.toThrow(/is a GGUF file/);

@@ -150,8 +150,8 @@ export class ScriptedRuntime implements Runtime, Sequence {
     return { layers: 2, experts: 8, inSlot: Uint8Array.from({ length: 16 }, (_, at) => at % 2) };
   }
 
-  async profile(): Promise<Record<string, number>> {
-    return { experts: 1 };
+  async profile() {
+    return { window: { experts: 1 }, floor: null };
   }
 
   async dispose(): Promise<void> {

@@ -2,6 +2,7 @@
 
 import { readFileSync } from "node:fs";
 import type { CudaDevice, CudaStream, Kernel, Launch, Module } from "@moraine/cuda-runtime";
+import type { Operations } from "../../ops/operations.ts";
 import { findBuilt } from "../addon.ts";
 import { pack } from "../structs.ts";
 
@@ -11,7 +12,12 @@ export interface KernelCall extends Pick<Launch, "grid" | "sharedBytes"> {
   readonly struct: string;
   readonly args: object;
   readonly threads: number;
+  /** The weights and state that it has to read from VRAM, in bytes. They set its floor. */
+  readonly reads?: number;
 }
+
+/** The launches that carry out an operation. */
+export type Lowering<Name extends keyof Operations> = (args: Operations[Name]) => KernelCall[];
 
 export const kernelsAreBuilt = (): boolean => findBuilt("rows.fatbin") !== undefined;
 

@@ -5,8 +5,9 @@
 import { blockFormat, type TensorType } from "@moraine/gguf";
 import type { Arena, Pointer } from "../../ops/memory.ts";
 import type { Matrix, Operations, Residual } from "../../ops/operations.ts";
+import { sum } from "../../plan/sizes.ts";
 import type { KernelCall } from "./kernels.ts";
-import { requireOnCuda, requireRoutable } from "./shared-kernels.ts";
+import { requireOnCuda, requireRoutable } from "./limits.ts";
 
 const THREADS = 256;
 /** What every supported card offers a block, less the kernels' own few kilobytes. */
@@ -17,6 +18,9 @@ const STREAMED_TILE_BYTES = 44 * 1024;
 const WIDE_SLICES = new Set<TensorType>(["Q2_0", "Q2_K", "Q3_K", "Q6_K"]);
 
 const isFloat = ({ type }: Matrix): boolean => blockFormat(type).weights === 1;
+
+const bytesOf = (matrices: readonly Matrix[]): number =>
+  sum(matrices.map(({ rows, rowBytes }) => rows * rowBytes));
 
 /** Enough that each takes about `slices` slices of the row, and at least a block's slices. */
 function lanesFor(matrix: Matrix, slices: number, mostLanes = 32): number {
@@ -59,7 +63,7 @@ export function project(
   );
   // A few blocks to a multiprocessor, if they can hold it all: then it all loads early. Otherwise
   // smaller tiles let some blocks load while others multiply.
-  const allRows = matrices.reduce((sum, { rows }) => sum + rows, 0);
+  const allRows = sum(matrices.map(({ rows }) => rows));
   const share = allRows / (BLOCKS_PER_MULTIPROCESSOR * multiprocessors);
   let blocks = 0;
   const tilings = matrices.map((matrix) => {
@@ -83,6 +87,7 @@ export function project(
     grid: [blocks],
     threads: THREADS,
     sharedBytes: most(tilings, ({ bytes }) => bytes),
+    reads: bytesOf(matrices),
   };
 }
 
@@ -104,7 +109,7 @@ export function hyperMix(op: Operations["HyperMix"], scratch: Arena): KernelCall
   const first = tokenTiles(tokens, (tile) =>
     most(readers, (m) => tile * inputBytes(m, width) + downRows * copied(m.rowBytes / streams)),
   );
-  const rowGroups = readers.reduce((sum, { rows }) => sum + Math.ceil(rows / downRows), 0);
+  const rowGroups = sum(readers.map(({ rows }) => Math.ceil(rows / downRows)));
   const entries = Math.floor(THREADS / upLanes / streams);
   const second = tokenTiles(
     tokens,
@@ -116,12 +121,14 @@ export function hyperMix(op: Operations["HyperMix"], scratch: Arena): KernelCall
       ...launch,
       grid: [rowGroups + 1, first.tiles, streams],
       sharedBytes: first.sharedBytes,
+      reads: bytesOf(readers),
     },
     {
       kernel: `hyper_window/hyper_up_${second.tile}`,
       ...launch,
       grid: [Math.ceil(width / entries), second.tiles],
       sharedBytes: second.sharedBytes,
+      reads: bytesOf([up]),
     },
   ];
 }
@@ -130,7 +137,7 @@ const TILE_BYTES = 24 * 1024;
 
 /** A block's rows of these matrices: as many as fit, up to `mostRows`, starting on 16 bytes. */
 function expertTile(matrices: readonly Matrix[], mostRows: number) {
-  const bytesOfRow = matrices.reduce((sum, { rowBytes }) => sum + rowBytes, 0);
+  const bytesOfRow = sum(matrices.map(({ rowBytes }) => rowBytes));
   const aligned = (rows: number) => matrices.every(({ rowBytes }) => (rows * rowBytes) % 16 === 0);
   let rows = mostRows;
   while (rows > 1 && rows * bytesOfRow > TILE_BYTES && aligned(rows / 2)) rows /= 2;
@@ -138,7 +145,7 @@ function expertTile(matrices: readonly Matrix[], mostRows: number) {
   const mixed = matrices.some((matrix) => isFloat(matrix) !== isFloat(first));
   requireOnCuda(!mixed, "an expert with only one of gate and up quantised");
   const bytes = checkShared(rows * bytesOfRow + inputBytes(first));
-  return { rows, tiles: Math.ceil(first.rows / rows), bytes };
+  return { rows, tiles: Math.ceil(first.rows / rows), bytes, reads: bytesOf(matrices) };
 }
 
 export function experts(
@@ -166,9 +173,10 @@ export function experts(
   };
   const launch = { struct: "ExpertsWindowLaunch", args };
   const over = (tiles: typeof ups) => ({
-    grid: [Math.max(...tiles.map((tile) => tile.tiles)), routes] as const,
+    grid: [most(tiles, (tile) => tile.tiles), routes] as const,
     threads: 128,
-    sharedBytes: Math.max(...tiles.map((tile) => tile.bytes)),
+    sharedBytes: most(tiles, (tile) => tile.bytes),
+    reads: op.used * tiles[0].reads + (tiles[1]?.reads ?? 0), // if all tokens route alike
   });
   const entries = [Math.ceil(op.x.width / THREADS), tokens] as const;
   return [

@@ -3,6 +3,7 @@
 import type { CudaDevice, CudaStream, DeviceBuffer, HostMemory } from "@moraine/cuda-runtime";
 import type { ExpertCache } from "@moraine/expert-cache";
 import { MAX_ROUTES, MAX_WINDOW, type ExpertBank } from "../../ops/operations.ts";
+import { sum } from "../../plan/sizes.ts";
 import type { Pool } from "../addon.ts";
 import { copyRate } from "../copy-rate.ts";
 import { allocatePinned } from "../pinned.ts";
@@ -75,10 +76,15 @@ export class MissServer {
     );
     const packed = banks.map((bank) => pack("ExpertBank", bank));
     this.pool.attach(pack("HandOff", onHost), packed, cache.hostTable.hostAddress);
-    const meanBytes = banks.reduce((sum, bank) => sum + bank.blockBytes, 0) / banks.length;
+    const meanBytes = sum(banks.map((bank) => bank.blockBytes)) / banks.length;
     this.computeTime = this.fetchTime = meanBytes / this.linkRate;
     splitMisses(this.fetchTime, this.computeTime, this.fetchCounts);
     this.idle = false;
+  }
+
+  /** The milliseconds that the link and the CPU need for so many misses, if neither ever idles. */
+  floor(misses: number): number {
+    return misses / (1 / this.fetchTime + 1 / this.computeTime) / 1000;
   }
 
   serve(): void {

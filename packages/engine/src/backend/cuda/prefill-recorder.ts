@@ -2,14 +2,7 @@
 // to sort the routes and bring the experts.
 
 import type { HostMemory } from "@moraine/cuda-runtime";
-import {
-  later,
-  offsetBy,
-  type Arena,
-  type Pointer,
-  type Region,
-  type Tensor,
-} from "../../ops/memory.ts";
+import { offsetBy, type Arena, type Pointer, type Region, type Tensor } from "../../ops/memory.ts";
 import {
   MAX_WINDOW,
   type ExpertBank,
@@ -18,18 +11,14 @@ import {
   type Program,
   type Recorder,
 } from "../../ops/operations.ts";
+import { sum } from "../../plan/sizes.ts";
 import { ringShape, scheduleBytes, TILE_BYTES } from "./expert-stream.ts";
 import type { Gpu } from "./gpu.ts";
 import { threadEach, type KernelCall } from "./kernels.ts";
+import { requireDeltaWidth, requireRoutable } from "./limits.ts";
 import { project } from "./matrix-vector.ts";
-import {
-  copyBytes,
-  piecesOf,
-  remember,
-  requireDeltaWidth,
-  requireRoutable,
-  sharedLowerings,
-} from "./shared-kernels.ts";
+import { sharedLowerings } from "./shared-kernels.ts";
+import { copyBytes, onDevice, piecesOf, remember } from "./transfers.ts";
 
 const GEMM_TILE = 128;
 const GEMM_SHARED_BYTES = 96 * 1024;
@@ -75,18 +64,12 @@ export class PrefillRecorder implements Recorder {
 
   input(bytes: number, source: () => HostMemory): Pointer {
     const region = this.scratch.reserve(bytes);
-    this.steps.push(
-      copyBytes(
-        region,
-        later(() => source().address),
-        bytes,
-      ),
-    );
+    this.steps.push(copyBytes(region, onDevice(source), bytes));
     return region;
   }
 
   output(_bytes: number, target: () => HostMemory): Pointer {
-    return later(() => target().address);
+    return onDevice(target);
   }
 
   call(queue: () => void): void {
@@ -108,7 +91,7 @@ export class PrefillRecorder implements Recorder {
           await Promise.all([gpu.stream.synchronize(), gpu.experts?.end()]);
         }
       },
-      timings: () => ({}),
+      costs: () => [],
     };
   }
 
@@ -135,7 +118,7 @@ export class PrefillRecorder implements Recorder {
         steps.push({ kernel: "convert/weights_to_bf16", ...conversion });
         return { ...matrix, data: out };
       });
-      const tiles = stored.reduce((sum, { rows }) => sum + Math.ceil(rows / GEMM_TILE), 0);
+      const tiles = sum(stored.map(({ rows }) => Math.ceil(rows / GEMM_TILE)));
       steps.push({
         kernel: "gemm/gemm",
         struct: "GemmArgs",
@@ -244,7 +227,7 @@ export class PrefillRecorder implements Recorder {
       }
     };
     const routing = { grid: [Math.ceil(tokens / MAX_WINDOW)], threads: 256 } as const;
-    const hostRoutes = later(() => this.gpu!.experts!.buffers.routes.address);
+    const hostRoutes = onDevice(() => this.gpu!.experts!.buffers.routes);
     return [
       { kernel: "routing/route_prefill", struct: "ExpertsArgs", args: op, ...routing },
       copyBytes(hostRoutes, op.routes, 4 * routes),

@@ -1,19 +1,23 @@
 // A decode window on CUDA: one graph of kernels, each of which starts before the last has ended.
 
 import type { HostBuffer, HostMemory } from "@moraine/cuda-runtime";
-import { later, offsetBy, type Arena, type Pointer } from "../../ops/memory.ts";
-import type { Operations, Program, Recorder, Timings } from "../../ops/operations.ts";
+import { offsetBy, type Arena, type Pointer } from "../../ops/memory.ts";
+import type { Operations, Program, Recorder } from "../../ops/operations.ts";
 import type { Gpu } from "./gpu.ts";
-import type { KernelCall } from "./kernels.ts";
+import type { KernelCall, Lowering } from "./kernels.ts";
+import { requireDeltaWidth } from "./limits.ts";
 import { experts, hyperMix, project } from "./matrix-vector.ts";
-import { copyBytes, requireDeltaWidth, sharedLowerings, type Lowering } from "./shared-kernels.ts";
+import { sharedLowerings } from "./shared-kernels.ts";
+import { copyBytes, onDevice } from "./transfers.ts";
 
 const ATTENTION_SPLITS = 64;
 export const MAX_STAMPS = 4096;
 
+export const WAITING_PART = "experts: waiting for the CPU, summing";
+
 /** What a benchmark calls a kernel's time, where its own name would not tell. */
 const PART_NAMES: Record<string, string> = {
-  combine_window: "experts: waiting for the CPU, summing",
+  combine_window: WAITING_PART,
   experts_up: "experts: gate and up, with fetches",
   experts_down: "experts: down, with fetches",
   route_window: "experts: routing",
@@ -58,6 +62,7 @@ export class WindowRecorder implements Recorder {
             struct: "DeltaNetArgs",
             args,
             ...shape,
+            reads: args.state.bytes,
           },
         ];
       },
@@ -70,25 +75,13 @@ export class WindowRecorder implements Recorder {
 
   input(bytes: number, source: () => HostMemory): Pointer {
     const region = this.scratch.reserve(bytes);
-    this.calls.push(
-      copyBytes(
-        region,
-        later(() => source().address),
-        bytes,
-      ),
-    );
+    this.calls.push(copyBytes(region, onDevice(source), bytes));
     return region;
   }
 
   output(bytes: number, target: () => HostMemory): Pointer {
     const region = this.scratch.reserve(bytes);
-    this.outputs.push(
-      copyBytes(
-        later(() => target().address),
-        region,
-        bytes,
-      ),
-    );
+    this.outputs.push(copyBytes(onDevice(target), region, bytes));
     return region;
   }
 
@@ -100,6 +93,7 @@ export class WindowRecorder implements Recorder {
     const { stream, kernels, misses, stamps } = this.gpu!;
     const work = [...this.calls, ...this.outputs];
     const calls = this.timed ? this.withStamps(work, stamps) : work;
+    const parts = this.timed ? work.map(partOf) : [];
     for (const { kernel } of calls) kernels.find(kernel);
     const graph = stream.capture(() => {
       calls.forEach((call, i) => kernels.launch(stream, call, i > 0));
@@ -114,14 +108,14 @@ export class WindowRecorder implements Recorder {
           await stream.synchronize().finally(() => misses.rest());
         }
       },
-      timings() {
+      costs() {
         const bytes = stamps.view();
         const times = new BigUint64Array(bytes.buffer, bytes.byteOffset, work.length + 1);
-        const timings: Timings = {};
-        work.map(partOf).forEach((part, i) => {
-          timings[part] = (timings[part] ?? 0) + Number(times[i + 1] - times[i]) / 1e6;
-        });
-        return timings;
+        return parts.map((part, i) => ({
+          part,
+          milliseconds: Number(times[i + 1] - times[i]) / 1e6,
+          reads: work[i].reads,
+        }));
       },
     };
   }

@@ -67,10 +67,18 @@ function formatRun(run: BenchRun): string {
     row("prompt", run.promptTokens, run.promptTokensPerSecond),
     [...row("decode", run.decodeTokens, run.decodeTokensPerSecond), remarks.join(", ")],
   ];
-  const parts = Object.entries(run.window).map(([part, time]) => [
-    `  ${part}`,
-    `${time.toFixed(3)} ms`,
-  ]);
-  const window = parts.length > 0 ? ["one window:", formatTable(parts, "lr")] : [];
-  return [formatTable(rates, "lrrl"), ...window].join("\n");
+  return [formatTable(rates, "lrrl"), ...formatWindow(run)].join("\n");
+}
+
+function formatWindow({ window, floor }: BenchRun): string[] {
+  const parts = Object.keys(window);
+  if (parts.length === 0) return [];
+  const columns = floor ? [window, floor] : [window];
+  const row = (name: string, summed: readonly string[]) => [
+    `  ${name}`,
+    ...columns.map((times) => summed.reduce((sum, part) => sum + times[part], 0).toFixed(3)),
+  ];
+  const head = ["one window, ms", "took", "floor"].slice(0, 1 + columns.length);
+  const rows = [head, ...parts.map((part) => row(part, [part])), row("total", parts)];
+  return [formatTable(rows, "lrr")];
 }

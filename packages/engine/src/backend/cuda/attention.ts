@@ -1,0 +1,71 @@
+// The launches of attention: fill the caches, choose blocks, attend, join the splits.
+
+import type { Arena } from "../../ops/memory.ts";
+import { MAX_WINDOW, type Operations } from "../../ops/operations.ts";
+import type { KernelCall } from "./kernels.ts";
+import { requireOnCuda } from "./limits.ts";
+import { remember } from "./transfers.ts";
+
+type Grid = KernelCall["grid"];
+
+/** The most that the indexer's scores take. Longer passes go through in several parts. */
+const SCORE_BYTES = 64 * 2 ** 20;
+
+/** `splits` warps share the positions of each token and key head. */
+export function attention(
+  op: Operations["Attention"],
+  scratch: Arena,
+  splits: 1 | 64,
+): KernelCall[] {
+  const { tokens, heads, kvHeads, width, indexer, out } = op;
+  requireOnCuda([64, 128, 256].includes(width), `an attention head width of ${width}`);
+  requireOnCuda(heads <= 16 * kvHeads, "a key head with more than 16 query heads");
+  const [indexHeads, indexWidth] = [indexer?.heads ?? 0, indexer?.width ?? 0];
+  requireOnCuda(indexHeads <= 8, "an indexer with more than 8 heads");
+  requireOnCuda(indexWidth <= 128 && indexWidth % 32 === 0, `an indexer width of ${indexWidth}`);
+
+  const maxBlocks = indexer?.maxBlocks ?? 0;
+  const part = Math.min(tokens, Math.max(MAX_WINDOW, Math.floor(SCORE_BYTES / (4 * maxBlocks))));
+  const buffers = {
+    op,
+    queries: scratch.reserve(2 * tokens * heads * width),
+    indexQueries: scratch.reserve(2 * tokens * indexHeads * indexWidth),
+    scores: scratch.reserve(4 * part * maxBlocks),
+    chosen: scratch.reserve(4 * part * (indexer?.budget ?? 0)),
+    partials: scratch.reserve(4 * part * heads * splits * width),
+    totals: scratch.reserve(8 * part * heads * splits),
+    maxBlocks,
+    splits,
+  };
+  const struct = "AttentionLaunch";
+  const vectors = 2 * kvHeads + 1 + (out ? heads + indexHeads : 0);
+  const calls: KernelCall[] = [
+    {
+      kernel: "attention_store/attention_store",
+      struct,
+      args: { ...buffers, first: 0, count: tokens },
+      grid: [tokens, Math.ceil(vectors / 4)],
+      threads: 128,
+    },
+  ];
+  if (indexer && tokens > MAX_WINDOW) {
+    calls.push(...remember({ ...op, ...indexer, rows: indexer.k }));
+  }
+  for (let first = 0; out && first < tokens; first += part) {
+    const count = Math.min(part, tokens - first);
+    const args = { ...buffers, first, count };
+    const launch = (kernel: KernelCall["kernel"], grid: Grid, threads: number, sharedBytes = 0) =>
+      calls.push({ kernel, struct, args, grid, threads, sharedBytes });
+    if (indexer) {
+      const groups = Math.ceil(count / 32);
+      const blocks = Math.min(Math.ceil(maxBlocks / 64), Math.max(32, Math.ceil(512 / groups)));
+      launch("indexer/index_scores", [blocks, groups], 128);
+      launch("indexer/index_choose", [count], 512);
+    }
+    launch(`attention/attention_${width}`, [count, kvHeads, splits], 32, 32 * width);
+    const entries = count * heads * width;
+    if (splits === 1) launch("attention/attention_finish", [Math.ceil(entries / 1024)], 256);
+    else launch("attention/attention_merge", [entries / 16], 128);
+  }
+  return calls;
+}

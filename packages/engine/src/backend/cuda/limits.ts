@@ -1,0 +1,17 @@
+// The shapes that the CUDA kernels do not take. Recording refuses them, so planning already does.
+
+import { EngineError } from "../../errors.ts";
+import type { Operations } from "../../ops/operations.ts";
+
+export function requireOnCuda(holds: boolean, feature: string): void {
+  if (holds) return;
+  throw new EngineError("unsupported", `${feature} is not supported on CUDA; use --device cpu`);
+}
+
+export function requireDeltaWidth({ width }: Operations["DeltaNet"]): void {
+  requireOnCuda([32, 64, 128].includes(width), `a DeltaNet head width of ${width}`);
+}
+
+export function requireRoutable({ bank }: Operations["Experts"]): void {
+  requireOnCuda(bank.experts <= 1024, "a layer of more than 1,024 experts");
+}
