@@ -57,7 +57,7 @@ export class Cache implements ExpertCache {
     this.checkBlock(block);
     const { scores } = this.parts.policy;
     scores.catchUp();
-    return scores.values[block] / scores.weight;
+    return scores.values[block];
   }
 
   begin(): CacheWindow {

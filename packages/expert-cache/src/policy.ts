@@ -11,11 +11,11 @@ import { Victims } from "./victims.ts";
 const MAX_SPARES = 1024;
 const REFILLS_PER_WINDOW = 48;
 const LOADS_PER_WINDOW = 32;
-/** The spares on offer follow the peak demand, with some headroom, and shrink slowly. */
+/** The spares on offer follow the peak demand, with some headroom, and then shrink. */
 const SPARE_HEADROOM = 1.125;
 const SPARE_DECAY = 0.97;
-/** By how many fresh reads a miss must outscore the next victim to be worth a copy. */
-const ADMISSION_MARGIN = 1;
+/** By how many reads a token a miss must outscore the next victim to be worth a copy. */
+const ADMISSION_MARGIN = 0.04;
 const NO_READS = new Int32Array(0);
 
 /** What the policy tracks for one pool. */
@@ -57,7 +57,9 @@ class PoolState {
   }
 
   learnDemand(seen: number): void {
-    const peak = Math.max(seen * SPARE_HEADROOM, this.demand * SPARE_DECAY, 1);
+    // The more of the slots are spares, the more hits they cost, and the sooner they are given up.
+    const decay = SPARE_DECAY - this.demand / Math.max(1, this.pool.layout.slots);
+    const peak = Math.max(seen * SPARE_HEADROOM, this.demand * decay, 1);
     this.demand = Math.min(peak, this.maxSpares);
   }
 }
@@ -109,8 +111,10 @@ export class Policy {
   /** Evicts for the next window's spares, and holds them. Call right after `commit`. */
   offerSpares(): void {
     for (const state of this.pools) {
-      const { pool, spares, wantedSpares, heldBack } = state;
+      const { pool, spares, wantedSpares } = state;
       this.victims.sweep(pool, state.wantedEmpty);
+      // A fetch saves time at once, so a reader that fetches comes first when slots are short.
+      const heldBack = state.lastFetches > 0 ? 0 : state.heldBack;
       const count = Math.min(wantedSpares, pool.emptySlots.length - heldBack);
       while (state.offered < count) spares[state.offered++] = this.directory.holdSlot(pool);
     }
@@ -143,7 +147,7 @@ export class Policy {
 
     for (const state of this.pools) {
       const blocks = fetched[state.pool.index] ?? [];
-      for (let i = 0; i < blocks.length; i++) state.fetched[i] = blocks[i];
+      state.fetched.set(blocks);
       state.fetches = state.lastFetches = blocks.length;
       // A reader that ran out of spares might have fetched every miss.
       const ranOut = blocks.length > 0 && blocks.length === state.offered;
@@ -204,9 +208,9 @@ export class Policy {
 
   /** The best misses that the reader left in RAM. The more it fetches itself, the fewer. */
   private worthAdmitting(state: PoolState, missed: readonly number[]): number[] {
-    const { values, weight } = this.scores;
+    const { values } = this.scores;
     const [nextVictim] = this.victims.queues[state.pool.index];
-    const bar = (nextVictim === undefined ? 0 : values[nextVictim]) + ADMISSION_MARGIN * weight;
+    const bar = (nextVictim === undefined ? 0 : values[nextVictim]) + ADMISSION_MARGIN;
     const quota = Math.max(missed.length / 16, missed.length / 2 - state.lastFetches);
     return this.scores.best(
       Math.ceil(Math.min(quota, state.pool.layout.slots / 4)),

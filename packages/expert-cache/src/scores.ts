@@ -1,24 +1,36 @@
-// How much each block is wanted: its reads, each worth half as much every 16 tokens.
+// How much each block is wanted: an estimate of its reads a token. It blends two moving averages,
+// a quick one that follows the text and a slow one that knows which blocks are always popular.
 
 import type { Pool } from "./directory.ts";
 
-const HALF_LIFE_TOKENS = 16;
-const GROWTH = 2 ** (1 / HALF_LIFE_TOKENS);
-const RESCALE_AT = 2 ** 256;
+/** Half-lives are in tokens. They and the weights were chosen on replays of routing traces. */
+const RECENT = { halfLife: 8, weight: 0.7 };
+const LASTING = { halfLife: 256, weight: 0.3 };
 const GOLDEN_RATIO = (Math.sqrt(5) - 1) / 2;
 const PRIOR_SCALE = 1e-200;
 
 export class Scores {
-  /** In units of `weight`. New reads weigh more, so that no token has to touch the old ones. */
   readonly values: Float64Array;
-  /** What a read adds now. */
-  weight = 1;
+  private readonly recent: Float64Array;
+  private readonly lasting: Float64Array;
+  /**
+   * A tiny floor under the averages, which keeps them from the slow denormal numbers. Its
+   * golden-ratio steps spread any number of best unread blocks evenly over the block range.
+   */
+  private readonly priors: Float64Array;
   private notebook = new Int32Array(0);
   private noted?: { used: Int32Array; tokens: number };
 
-  constructor(private readonly pools: readonly Pool[]) {
-    this.values = new Float64Array(pools.reduce((n, pool) => n + pool.blocks.length, 0));
-    this.rescale();
+  constructor(pools: readonly Pool[]) {
+    this.priors = new Float64Array(pools.reduce((n, pool) => n + pool.blocks.length, 0));
+    for (const { blocks } of pools) {
+      blocks.forEach((block, rank) => {
+        this.priors[block] = PRIOR_SCALE * (1 + ((rank * GOLDEN_RATIO) % 1));
+      });
+    }
+    this.values = this.priors.slice();
+    this.recent = this.priors.slice();
+    this.lasting = this.priors.slice();
   }
 
   /** Keeps reads for `catchUp`. The copy that it returns lasts until the next call. */
@@ -33,31 +45,16 @@ export class Scores {
   /** Spreads the noted reads over their tokens, oldest first. Call before reading `values`. */
   catchUp(): void {
     if (!this.noted) return;
-    const { values } = this;
     const { used, tokens } = this.noted;
     this.noted = undefined;
+    this.fade(kept(RECENT, tokens), kept(LASTING, tokens));
     const steps = Math.max(tokens, 1);
-    for (let step = 1, read = 0; step <= steps; step++) {
-      if (tokens > 0) this.weight *= GROWTH;
-      if (this.weight > RESCALE_AT) this.rescale();
-      const { weight } = this;
-      const end = Math.ceil((used.length * step) / steps);
-      for (; read < end; read++) values[used[read]] += weight;
+    const readsBefore = (step: number) => Math.ceil((used.length * step) / steps);
+    for (let step = 0; step < steps; step++) {
+      const reads = used.subarray(readsBefore(step), readsBefore(step + 1));
+      const age = steps - 1 - step;
+      this.add(reads, worth(RECENT, age), worth(LASTING, age));
     }
-  }
-
-  /**
-   * Returns to a weight of 1. No score falls below a tiny prior, whose golden-ratio steps spread
-   * any number of best unread blocks evenly over the block range.
-   */
-  private rescale(): void {
-    for (const { blocks } of this.pools) {
-      for (let rank = 0; rank < blocks.length; rank++) {
-        const prior = PRIOR_SCALE * (1 + ((rank * GOLDEN_RATIO) % 1));
-        this.values[blocks[rank]] = Math.max(this.values[blocks[rank]] / this.weight, prior);
-      }
-    }
-    this.weight = 1;
   }
 
   /** The `count` lowest-scored of the eligible candidates, lowest first. */
@@ -71,9 +68,38 @@ export class Scores {
     this.catchUp();
     return lowest(this.values, -1, count, candidates, eligible);
   }
+
+  private fade(keptRecent: number, keptLasting: number): void {
+    const { values, recent, lasting, priors } = this;
+    for (let block = 0; block < values.length; block++) {
+      recent[block] = recent[block] * keptRecent + priors[block];
+      lasting[block] = lasting[block] * keptLasting + priors[block];
+      values[block] = recent[block] + lasting[block];
+    }
+  }
+
+  private add(reads: Int32Array, toRecent: number, toLasting: number): void {
+    const { values, recent, lasting } = this;
+    for (const block of reads) {
+      recent[block] += toRecent;
+      lasting[block] += toLasting;
+      values[block] = recent[block] + lasting[block];
+    }
+  }
 }
 
 type Filter = (block: number) => boolean;
+type Average = typeof RECENT;
+
+/** The fraction of an average that is left after some tokens. */
+function kept({ halfLife }: Average, tokens: number): number {
+  return 2 ** (-tokens / halfLife);
+}
+
+/** What a read of `age` tokens ago adds to an average. */
+function worth(average: Average, age: number): number {
+  return average.weight * (1 - kept(average, 1)) * kept(average, age);
+}
 
 /**
  * One pass that keeps a heap of the lowest `sign × score`, with the highest of them on top. Most

@@ -199,15 +199,24 @@ describe("windows", () => {
     expect(worst.slice(0, 2).map((block) => cache.locate(block).tier)).toEqual(["device", "host"]);
   });
 
-  test("scores halve every 16 tokens, for ever, and observing counts nothing", async () => {
+  test("a score tends to the block's reads a token, and observing counts nothing", async () => {
     const bench = await Bench.open(layered(8, [1]));
     const cache = await bench.openCache({ slots: 2, mode: "mirror" });
     cache.observe([7], 100_000);
-    cache.observe([1, 2], 2);
-    cache.observe([], 16);
-    expect(cache.score(2)).toBeCloseTo(0.5, 9);
-    expect(cache.score(1)).toBeCloseTo(0.5 ** (17 / 16), 9);
+    cache.observe(range(20_000).fill(1), 10_000);
+    expect(cache.score(1)).toBeCloseTo(2, 9);
     expect(cache.counters).toMatchObject({ hits: 0, misses: 0 });
+  });
+
+  test("a block that was long popular yields to a burst of reads, and outlasts it", async () => {
+    const bench = await Bench.open(layered(8, [1]));
+    const cache = await bench.openCache({ slots: 2, mode: "mirror" });
+    const [popular, fleeting] = [1, 2];
+    cache.observe(range(200).fill(popular), 1000);
+    cache.observe(range(8).fill(fleeting), 8);
+    expect(cache.score(fleeting)).toBeGreaterThan(cache.score(popular));
+    cache.observe([], 64);
+    expect(cache.score(fleeting)).toBeLessThan(cache.score(popular));
   });
 
   test("under a budget, blocks in use leave the source", async () => {

@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
 import { decodeTrace, encodeTraceRecord, replayTrace } from "../src/index.ts";
+import { DEFAULT_COSTS, splitMisses } from "../src/trace/reader.ts";
 import { Random, routing } from "./routing.ts";
 
 /** One layer, one expert a token. */
@@ -35,6 +36,7 @@ test("bad traces are refused with the cause", () => {
   expect(replay(Buffer.from(record).fill(255, 8, 12))).toThrow("negative id");
   expect(replay(new Uint8Array(0))).toThrow("names no expert");
   expect(replay(encodeTraceRecord(1e6, [1e6], [1]))).toThrow("1000001 layers");
+  expect(() => replayTrace([], { slots: 1, costs: { fetch: NaN } })).toThrow("fetch cost");
   expect(() => encodeTraceRecord(0, [1], [])).toThrow("1 ids but 0 weights");
 });
 
@@ -56,23 +58,44 @@ test("LRU and the optimum agree with slow, obvious versions", () => {
       return hit;
     });
     const { lru, optimum } = replayTrace(single(reads), { slots: 2 });
-    expect([lru.hits, optimum.hits]).toEqual([lruHits.length, mostHits(0, first)]);
+    const hits = [lru, optimum].map(({ hitRate }) => Math.round(hitRate * reads.length));
+    expect(hits).toEqual([lruHits.length, mostHits(0, first)]);
   }
+});
+
+test("a layer's misses are shared between the link and the CPU, and the slower sets the wait", () => {
+  const splits = [0, 1, 2, 3, 4].map((misses) => splitMisses(DEFAULT_COSTS, misses));
+  expect(splits.map(({ fetches }) => fetches)).toEqual([0, 1, 1, 1, 2]);
+  expect(splits.map(({ wait }) => wait)).toEqual([0, 26, 29, 46, 52]);
+  expect(splitMisses(DEFAULT_COSTS, 4, 1)).toEqual({ fetches: 1, wait: 63 });
+});
+
+test("a window's tokens share their misses, and its layers do not", () => {
+  const token = [0, 1].flatMap((layer) => [...decodeTrace(encodeTraceRecord(layer, [9], [1]))]);
+  const waits = [1, 2].map(
+    (windowTokens) => replayTrace([...token, ...token], { slots: 1, windowTokens }).lru.wait,
+  );
+  expect(waits).toEqual([2 * 26, 26]);
 });
 
 test("our policy matches LRU when every miss is fetched, and otherwise copies far less", () => {
   const trace = [...routing({ tokens: 400 })];
-  const [all, half, none] = [1, 0.5, 0].map((fetchShare) =>
-    replayTrace(trace, { slots: 512, fetchShare }),
+  const [all, some, none] = [{ fetch: 0 }, {}, { fetch: 1000 }].map((costs) =>
+    replayTrace(trace, { slots: 512, costs }),
   );
   const { lru, optimum } = all;
-  expect(all.moraine.hits).toBeGreaterThan(0.98 * lru.hits);
-  expect(all.moraine.hits).toBeLessThan(optimum.hits);
-  for (const { moraine } of [half, none]) {
-    expect(moraine.hits + moraine.misses).toBe(400 * 4 * 10);
-    expect(moraine.hits).toBeGreaterThan(0.85 * lru.hits);
+  expect(all.moraine.hitRate).toBeGreaterThan(0.98 * lru.hitRate);
+  expect(all.moraine.hitRate).toBeLessThan(optimum.hitRate);
+  for (const { moraine } of [some, none]) {
+    expect(moraine.hitRate).toBeGreaterThan(0.85 * lru.hitRate);
     expect(moraine.copies).toBeLessThan(0.8 * lru.copies);
   }
+});
+
+test("where some blocks are always popular, our policy waits less than LRU", () => {
+  const trace = routing({ tokens: 1000, bias: 1, topic: 0.3 });
+  const { moraine, lru } = replayTrace(trace, { slots: 512 });
+  expect(moraine.wait).toBeLessThan(0.95 * lru.wait);
 });
 
 test("the command prints a table, and one line for a mistake", () => {
@@ -85,9 +108,10 @@ test("the command prints a table, and one line for a mistake", () => {
     Buffer.concat(trace.map((r) => encodeTraceRecord(r.layer, r.ids, r.weights))),
   );
 
-  const { stdout } = runScript("../src/trace/command.ts", path, "--slots", "100");
-  for (const [name, result] of Object.entries(replayTrace(trace, { slots: 100 }))) {
-    expect(stdout).toMatch(new RegExp(`${name} .*% +${Object.values(result).join(" +")}`));
+  const { stdout } = runScript("../src/trace/command.ts", path, "--slots=100", "--hand-off=40");
+  const results = replayTrace(trace, { slots: 100, costs: { handOff: 40 } });
+  for (const [name, { copies, wait }] of Object.entries(results)) {
+    expect(stdout).toMatch(new RegExp(`${name} .*% +${copies.toFixed(1)} +${wait.toFixed(0)}`));
   }
   expect(runScript("../src/trace/command.ts", path, "--slots", "0")).toMatchObject({
     status: 1,

@@ -1,17 +1,25 @@
-// The `moraine-replay` command: a trace's hits and copies under each policy, as a table.
+// The `moraine-replay` command: a trace's hits, copies and waiting under each policy, as a table.
 
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { decodeTrace } from "./format.ts";
-import { replayTrace, type ReplayOptions } from "./replay.ts";
+import { DEFAULT_COSTS, type MissCosts } from "./reader.ts";
+import { replayTrace } from "./replay.ts";
+
+interface Flags extends MissCosts {
+  slots: number;
+  windowTokens: number;
+}
 
 function table(results: ReturnType<typeof replayTrace>): string {
-  const rows = Object.entries(results).map(([policy, { hits, misses, copies }]) => {
-    const rate = `${((100 * hits) / (hits + misses)).toFixed(1)}%`;
-    return [policy, rate, String(hits), String(misses), String(copies)];
-  });
-  return [["policy", "hit rate", "hits", "misses", "copies"], ...rows]
-    .map(([name, ...cells]) => name.padEnd(8) + cells.map((cell) => cell.padStart(10)).join(""))
+  const rows = Object.entries(results).map(([policy, { hitRate, copies, wait }]) => [
+    policy,
+    `${(100 * hitRate).toFixed(1)}%`,
+    copies.toFixed(1),
+    wait.toFixed(0),
+  ]);
+  return [["policy", "hits", "copies/token", "wait, µs/token"], ...rows]
+    .map(([name, ...cells]) => name.padEnd(8) + cells.map((cell) => cell.padStart(16)).join(""))
     .join("\n");
 }
 
@@ -20,10 +28,13 @@ new Command("moraine-replay")
   .argument("<trace>", "a file of routing records")
   .requiredOption("--slots <n>", "blocks that the cache holds", Number)
   .option("--window-tokens <n>", "tokens in a window", Number, 1)
-  .option("--fetch-share <fraction>", "misses that the reader copies into spares", Number, 0.5)
-  .action((path: string, options: ReplayOptions, command: Command) => {
+  .option("--fetch <µs>", "the cost of fetching a miss", Number, DEFAULT_COSTS.fetch)
+  .option("--compute <µs>", "the cost of a miss on the CPU", Number, DEFAULT_COSTS.compute)
+  .option("--hand-off <µs>", "the cost of using the CPU in a layer", Number, DEFAULT_COSTS.handOff)
+  .action((path: string, { slots, windowTokens, ...costs }: Flags, command: Command) => {
     try {
-      console.log(table(replayTrace(decodeTrace(readFileSync(path)), options)));
+      const records = decodeTrace(readFileSync(path));
+      console.log(table(replayTrace(records, { slots, windowTokens, costs })));
     } catch (error) {
       command.error(`error: ${error instanceof Error ? error.message : String(error)}`);
     }
