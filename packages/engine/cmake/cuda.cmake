@@ -1,11 +1,17 @@
 # Compiles each native/cuda/NAME.cu to build/Release/NAME.fatbin, if there is an nvcc.
 #
-# MORAINE_CUDA_ARCHS is a list such as "80;90", or "all". The default is this machine's GPUs, or
-# without one sm_90 and PTX that any supported card can compile.
+# MORAINE_CUDA_ARCHS is a list such as "80;90", or "all". The default is this machine's GPUs. With
+# none, or with one that is newer than nvcc, it is sm_90 and PTX that any supported card can compile.
 
 find_program(NVCC nvcc HINTS ENV CUDA_PATH ENV CUDA_HOME PATH_SUFFIXES bin NO_CACHE)
 if(NOT NVCC)
   message(NOTICE "nvcc is not in PATH, CUDA_PATH or CUDA_HOME: this build of the engine is CPU-only")
+  return()
+endif()
+
+execute_process(COMMAND ${NVCC} --version OUTPUT_VARIABLE about)
+if(about MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_LESS 12.0)
+  message(NOTICE "${NVCC} is older than CUDA 12.0: this build of the engine is CPU-only")
   return()
 endif()
 
@@ -23,6 +29,12 @@ else()
     OUTPUT_VARIABLE capabilities RESULT_VARIABLE failed ERROR_QUIET)
   string(REGEX MATCHALL "([89]|[1-9][0-9])\\.[0-9]" archs "${capabilities}")
   string(REPLACE "." "" archs "${archs}")
+  execute_process(COMMAND ${NVCC} --list-gpu-code OUTPUT_VARIABLE known)
+  foreach(arch IN LISTS archs)
+    if(NOT known MATCHES "sm_${arch}\n")
+      set(failed TRUE)
+    endif()
+  endforeach()
   if(failed OR NOT archs)
     set(archs 90)
     set(ptx 80 90)

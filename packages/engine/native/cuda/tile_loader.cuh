@@ -35,6 +35,13 @@ struct ThreadCopier {
 
 #if __CUDA_ARCH__ >= 900
 
+// On sm_120 a copy to "cluster" is a call into the driver. Older toolkits know nothing else.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define BULK_TARGET "shared::cta"
+#else
+#define BULK_TARGET "shared::cluster"
+#endif
+
 /**
  * The bulk copy engine leaves the load units to whatever else runs. The weights are marked as read
  * once, so that they do not push code and activations out of L2.
@@ -67,7 +74,8 @@ struct VramCopier {
     asm volatile(
         "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
         "mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        "cp.async.bulk." BULK_TARGET
+        ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
         " [%0], [%1], %2, [%3], once; }" ::"r"(sharedAddress(shared)),
         "l"(source), "r"(bytes), "r"(barrier())
         : "memory");
