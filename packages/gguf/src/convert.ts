@@ -64,13 +64,13 @@ function compile(pattern: RegExp | string): RegExp {
 /** Compares files, not names, so that no link or second spelling of an input gets through. */
 async function checkOutput(output: string, inputs: readonly string[]): Promise<void> {
   const target = await stat(output, { bigint: true }).catch(() => undefined);
-  if (!target) return;
-  if (!target.isFile()) {
+  if (target ? !target.isFile() : output === "" || output.endsWith("/")) {
     throw new GgufError(
       "invalid-argument",
-      `${output} is not a regular file. Name a file to write.`,
+      `"${output}" is not a regular file. Name a file to write.`,
     );
   }
+  if (!target) return;
   for (const input of inputs) {
     const source = await stat(input, { bigint: true });
     if (source.dev !== target.dev || source.ino !== target.ino) continue;

@@ -1,9 +1,11 @@
 // Opens a model: finds its shards, checks that they belong together, and reads tensors on demand.
 
 import { constants } from "node:buffer";
-import { open, stat, type FileHandle } from "node:fs/promises";
+import { open, readlink, realpath, stat, type FileHandle } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
 import { Cursor, DOWNLOAD_AGAIN, withCommas } from "./container/cursor.ts";
 import type { MetadataEntry, MetadataValue } from "./container/layout.ts";
+import { MetadataValues } from "./container/metadata.ts";
 import { readHeader, type Header, type TensorInfo } from "./container/read-header.ts";
 import { explainSystemError, GgufError } from "./errors.ts";
 import { shardPaths, SPLIT_KEYS } from "./shards.ts";
@@ -11,6 +13,7 @@ import { shardPaths, SPLIT_KEYS } from "./shards.ts";
 export interface GgufModel {
   /** The shards, in order. */
   readonly files: readonly string[];
+  /** A long list is decoded when it is first read, which may be after `close`. */
   readonly metadata: ReadonlyMap<string, MetadataValue>;
   /** The same values, each with the kind that it is stored as. */
   readonly storedMetadata: ReadonlyMap<string, MetadataEntry>;
@@ -29,12 +32,15 @@ interface Shard extends Header {
 /** One system call moves less than 2 GiB. */
 const READ_BYTES = 2 ** 30;
 
+/** Unlike shards, such pieces have no headers of their own. */
+const PIECE_SUFFIX = /\.gguf\.part\d+of\d+$/i;
+
 /** Reads the headers of a GGUF file and, if it is one shard of several, of all the others. */
 export async function openGguf(path: string): Promise<GgufModel> {
   const given = await openShard(path);
   const opened = new Set([given]);
   try {
-    const paths = siblingsOf(given);
+    const paths = await siblingsOf(given);
     const shards: Shard[] = [];
     for (const [index, sibling] of paths.entries()) {
       const shard = sibling === path ? given : await openSibling(sibling, index, paths.length);
@@ -50,6 +56,13 @@ export async function openGguf(path: string): Promise<GgufModel> {
 }
 
 async function openShard(path: string): Promise<Shard> {
+  if (PIECE_SUFFIX.test(path)) {
+    throw new GgufError(
+      "incomplete",
+      `${path} is one piece of a file that was cut up for uploading. ` +
+        "Join the pieces in order with `cat`, and name the result.",
+    );
+  }
   let handle: FileHandle | undefined;
   try {
     // Asked first, because opening a named pipe would wait for ever.
@@ -85,18 +98,27 @@ function splitValue(shard: Shard, key: string): number | undefined {
   throw new GgufError("corrupt", `${shard.path} is corrupt: ${key} is not an integer.`);
 }
 
-/** The path is not resolved: in a download cache, the link has the shard's name and its target has not. */
-function siblingsOf(shard: Shard): string[] {
+/** Links are followed only until a name is a shard's: in a download cache, the last one is not. */
+async function siblingsOf(shard: Shard): Promise<string[]> {
   // Tools that merge shards leave a count of 0.
   const count = splitValue(shard, SPLIT_KEYS.count) ?? 1;
   if (count <= 1) return [shard.path];
-  const paths = shardPaths(shard.path);
-  if (paths.length === count && paths.includes(shard.path)) return paths;
+  for (let path: string | undefined = shard.path; path; path = await linkTarget(path)) {
+    const paths = shardPaths(path);
+    if (paths.length === count && paths.includes(path)) {
+      return paths.map((sibling) => (sibling === path ? shard.path : sibling));
+    }
+  }
   throw new GgufError(
     "not-found",
     `${shard.path} is one of ${count} shards, but its name does not lead to the others. ` +
       `Give them their original names, such as ${shardPaths("NAME", Math.min(count, 99_999))[0]}.`,
   );
+}
+
+async function linkTarget(path: string): Promise<string | undefined> {
+  const target = await readlink(path).catch(() => undefined);
+  return target && resolve(await realpath(dirname(path)), target);
 }
 
 function checkPlace(shard: Shard, index: number, count: number): void {
@@ -142,7 +164,7 @@ class OpenModel implements GgufModel {
   constructor(shards: readonly Shard[]) {
     this.files = shards.map((shard) => shard.path);
     this.storedMetadata = shards[0].metadata;
-    this.metadata = new Map([...this.storedMetadata].map(([key, { value }]) => [key, value]));
+    this.metadata = new MetadataValues(this.storedMetadata);
     this.tensors = joinTensors(shards);
     this.#handles = new Map(shards.map((shard) => [shard.path, shard.handle]));
   }

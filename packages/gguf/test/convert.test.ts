@@ -107,3 +107,8 @@ test("an output that cannot be written is named", async () => {
   const nowhere = join(folder, "absent", "out.gguf");
   await expect(convertToQ8(input, nowhere, "down")).rejects.toThrow(`Cannot write ${nowhere}`);
 });
+
+test("an output that can only be a folder is refused before any work", async () => {
+  const { folder, input } = await setUp();
+  await expect(convertToQ8(input, `${folder}/new/`, "down")).rejects.toThrow("Name a file");
+});

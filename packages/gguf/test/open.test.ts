@@ -1,5 +1,6 @@
 import { mkdir, open, readFile, rename, rm, symlink, truncate, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
+import { inspect } from "node:util";
 import { describe, expect, test } from "vitest";
 import { HEADER_LIMITS } from "../src/container/layout.ts";
 import { layOutGguf, openGguf, writeGguf } from "../src/index.ts";
@@ -24,6 +25,7 @@ const tensor = (name, shape, type = 0, offset = 0) => [
   u64(offset),
 ];
 const [U8, U32, STRING, ARRAY, U64] = [0, 4, 8, 9, 10];
+const strings = (...items) => key("k", ARRAY, u32(STRING), u64(items.length), items);
 
 async function expectRefusal(path, code, cause, named = path) {
   const error = await openGguf(path).catch((caught) => caught);
@@ -37,7 +39,10 @@ describe("a file is refused", () => {
 
   test.for([
     ["not-gguf", "Git LFS pointer", "version https://git-lfs.github.com/spec/v1\nsize 1\n"],
-    ["not-gguf", "not a GGUF file", "<!DOCTYPE html>"],
+    ["not-gguf", "a web page", "\n<!DOCTYPE html>"],
+    ["not-gguf", "a safetensors file", Buffer.concat(string('{"__metadata__":{}}'))],
+    ["not-gguf", "Let its download finish", Buffer.alloc(100)],
+    ["not-gguf", 'does not start with "GGUF"', "Entry not found"],
     ["incomplete", "the file has 0", ""],
     ["unsupported", "version 1", raw({ version: 1 })],
     ["unsupported", "version 4", raw({ version: 4 })],
@@ -47,6 +52,8 @@ describe("a file is refused", () => {
     ["over-limit", "tensors", raw({ counts: [2n ** 63n, 0] })],
     ["over-limit", "metadata keys", raw({ counts: [0, 2 ** 32] })],
     ["over-limit", "bytes in a string", raw({ keys: [key("k", STRING, u64(2 ** 40))] })],
+    ["over-limit", "bytes in a string", raw({ keys: [strings(string("a"), u64(2 ** 32))] })],
+    ["incomplete", "header needs", raw({ keys: [strings(string("a"), u64(2 ** 20))] })],
     ["over-limit", "array items", raw({ keys: [key("k", ARRAY, u32(U8), u64(2 ** 31))] })],
     ["over-limit", "nested arrays", raw({ keys: [key("k", ARRAY, deepArray)] })],
     ["over-limit", "dimensions", raw({ tensors: [tensor("t", [1, 1, 1, 1, 1])] })],
@@ -71,6 +78,12 @@ describe("a file is refused", () => {
     const folder = scratch();
     await expectRefusal(join(folder, "none.gguf"), "not-found", "no such file");
     await expectRefusal(folder, "not-gguf", "a folder");
+  });
+
+  test("if it is a piece that has to be joined to others", async () => {
+    const path = join(scratch(), "m.gguf.part1of2");
+    await writeFile(path, "GGUF");
+    await expectRefusal(path, "incomplete", "Join the pieces");
   });
 
   test("wherever it is cut short, with both sizes", async () => {
@@ -99,7 +112,7 @@ describe("shards", () => {
     expect(new Float32Array((await model.read("c")).buffer)[0]).toBe(5);
   });
 
-  test("are sought beside a link, not beside its target", async () => {
+  test("are sought beside the first link that has a shard's name", async () => {
     const folder = scratch();
     await mkdir(join(folder, "snapshot"));
     const links = [];
@@ -109,6 +122,10 @@ describe("shards", () => {
       await symlink(join("..", `blob${index}`), links[index]);
     }
     expect((await opened(links[1])).files).toEqual(links);
+
+    const alias = join(folder, "current.gguf");
+    await symlink(join("snapshot", basename(links[0])), alias);
+    expect((await opened(alias)).files).toEqual(links.with(0, alias));
   });
 
   test("are named if missing, cut short, swapped or renamed", async () => {
@@ -160,6 +177,27 @@ describe("reading", () => {
     ];
     await writeGguf(path, { metadata: { tokens: { kind: "string", value } }, tensors: [] });
     expect((await opened(path)).metadata.get("tokens").join()).toBe(value.join());
+  });
+
+  test("gives long lists like any other value, also once the file is closed and gone", async () => {
+    const path = join(scratch(), "m.gguf");
+    const types = Array.from({ length: 5000 }, (_, i) => i - 7);
+    const tokens = types.map(String);
+    const metadata = {
+      types: { kind: "i32", value: types },
+      tokens: { kind: "string", value: tokens },
+    };
+    await writeGguf(path, { metadata, tensors: [] });
+    const model = await openGguf(path);
+    await model.close();
+    await rm(path);
+
+    expect(model.metadata.get("tokens")).toBe(model.storedMetadata.get("tokens").value);
+    expect(Object.fromEntries(model.storedMetadata)).toEqual(metadata);
+    expect(Object.fromEntries(model.metadata)).toEqual({ types, tokens });
+    expect([...model.metadata.values()]).toEqual([types, tokens]);
+    expect([model.metadata.size, model.metadata.has("types")]).toEqual([2, true]);
+    expect(inspect(model.metadata)).toContain("'types' => [");
   });
 
   test("refuses a range outside the tensor, a file that shrank and a closed one", async () => {

@@ -4,7 +4,7 @@
 import { readSync } from "node:fs";
 import { GgufError, type GgufErrorCode } from "../errors.ts";
 import { u32At } from "../formats/bits.ts";
-import { FIXED_KINDS, HEADER_LIMITS, type MetadataValue, type ScalarKind } from "./layout.ts";
+import { FIXED_KINDS, HEADER_LIMITS, type ScalarKind } from "./layout.ts";
 
 const WINDOW_BYTES = 2 ** 18;
 
@@ -55,9 +55,8 @@ export class Cursor {
   /** Up to `bytes` of what comes next, without moving on. */
   peek(bytes: number): Buffer {
     const available = Math.min(bytes, this.fileBytes - this.position);
-    const at = this.#take(available);
-    this.#at = at;
-    return this.#window.subarray(at, at + available);
+    this.#buffer(available);
+    return this.#window.subarray(this.#at, this.#at + available);
   }
 
   u32(): number {
@@ -70,10 +69,23 @@ export class Cursor {
     return this.u32() + this.u32() * 2 ** 32;
   }
 
-  string(limit: number): string {
-    const length = this.checkLimit(this.u64(), limit, "bytes in a string");
+  /** They stay valid: a window is replaced, never refilled. */
+  bytes(length: number): Buffer {
     const at = this.#take(length);
-    return this.#window.toString(undefined, at, at + length); // UTF-8, without looking up its name
+    return this.#window.subarray(at, at + length);
+  }
+
+  string(limit: number): string {
+    return this.bytes(this.#stringLength(limit)).toString();
+  }
+
+  /** The whole of the next string, with its length, and whatever has been read beyond it. */
+  aheadOfString(limit: number): Buffer {
+    this.#buffer(8);
+    const length = this.#stringLength(limit);
+    this.#at -= 8;
+    this.#buffer(8 + length);
+    return this.#window.subarray(this.#at);
   }
 
   scalar(kind: ScalarKind): number | bigint | boolean | string {
@@ -83,28 +95,20 @@ export class Cursor {
     return fixed.read(this.#window, at);
   }
 
-  scalars(kind: ScalarKind, length: number): MetadataValue[] {
-    // Sized ahead: growing a vocabulary by pushes keeps the garbage collector busy.
-    const values: MetadataValue[] = [];
-    values.length = length;
-    if (kind === "string") {
-      for (let i = 0; i < length; i++) values[i] = this.string(HEADER_LIMITS.stringBytes);
-    } else {
-      const fixed = FIXED_KINDS[kind];
-      const at = this.#take(length * fixed.bytes);
-      for (let i = 0; i < length; i++) values[i] = fixed.read(this.#window, at + i * fixed.bytes);
-    }
-    return values;
+  #stringLength(limit: number): number {
+    return this.checkLimit(this.u64(), limit, "bytes in a string");
   }
 
   /** Moves on by `bytes` and gives their place in the window, which it may replace. */
   #take(bytes: number): number {
-    if (this.#at + bytes > this.#window.length) this.#slide(bytes);
+    this.#buffer(bytes);
     this.#at += bytes;
     return this.#at - bytes;
   }
 
-  #slide(bytes: number): void {
+  /** Makes sure that the window holds the next `bytes`. */
+  #buffer(bytes: number): void {
+    if (this.#at + bytes <= this.#window.length) return;
     this.expect(bytes);
     const start = this.position;
     const size = Math.min(Math.max(bytes, WINDOW_BYTES), this.fileBytes - start);

@@ -8,6 +8,7 @@ import {
   type TensorType,
 } from "../formats/block-format.ts";
 import { DOWNLOAD_AGAIN, withCommas, type Cursor } from "./cursor.ts";
+import { describeImpostor, TELLING_BYTES } from "./impostors.ts";
 import {
   ALIGNMENT_RULE,
   alignmentOf,
@@ -18,6 +19,8 @@ import {
   MAGIC,
   type MetadataEntry,
 } from "./layout.ts";
+import { passList } from "./lists.ts";
+import { deferred } from "./metadata.ts";
 
 export interface TensorInfo {
   readonly name: string;
@@ -36,7 +39,8 @@ export interface Header {
   readonly tensors: readonly TensorInfo[];
 }
 
-const LFS_POINTER = "version https://git-lfs";
+/** From this length on, a list waits to be read. In practice those are the tokenizer's. */
+const LONG_LIST = 1024;
 
 export function readHeader(cursor: Cursor): Header {
   checkSignature(cursor);
@@ -53,15 +57,9 @@ export function readHeader(cursor: Cursor): Header {
 }
 
 function checkSignature(cursor: Cursor): void {
-  const start = cursor.peek(LFS_POINTER.length).toString("latin1");
-  if (start === LFS_POINTER) {
-    cursor.refuse("not-gguf", "is a Git LFS pointer, not the model. Fetch it with `git lfs pull`.");
-  }
+  const start = cursor.peek(TELLING_BYTES).toString("latin1");
   if (!MAGIC.startsWith(start.slice(0, MAGIC.length))) {
-    cursor.refuse(
-      "not-gguf",
-      `is not a GGUF file: it does not start with "${MAGIC}". Use the model's .gguf file.`,
-    );
+    cursor.refuse("not-gguf", describeImpostor(start));
   }
   cursor.u32();
   const version = cursor.u32();
@@ -94,7 +92,10 @@ function readMetadata(cursor: Cursor, keyCount: number): Map<string, MetadataEnt
     const length = cursor.u64();
     items = cursor.checkLimit(items + length, HEADER_LIMITS.arrayItems, "array items");
     cursor.expect(length * (kind === "array" || kind === "string" ? 8 : FIXED_KINDS[kind].bytes));
-    if (kind !== "array") return { kind, value: cursor.scalars(kind, length) };
+    if (kind !== "array") {
+      const decode = passList(cursor, kind, length);
+      return length < LONG_LIST ? { kind, value: decode() } : deferred(kind, decode);
+    }
 
     const inner = Array.from({ length }, () => readArray(depth + 1));
     return { kind: inner.map((entry) => entry.kind), value: inner.map((entry) => entry.value) };
