@@ -54,6 +54,13 @@ export async function planModel(path: string, options: RuntimeOptions = {}): Pro
   }
 }
 
+function loadTokenizer(file: GgufModel, signal: AbortSignal): Promise<Tokenizer | undefined> {
+  return Tokenizer.load(file.metadata, signal).catch((error: unknown) => {
+    if (!(error instanceof EngineError) || error === signal.reason) throw error;
+    throw new EngineError(error.code, `${file.files[0]}: ${error.message}`);
+  });
+}
+
 /** Builds the tokenizer while the weights load. If either fails, the other stops and is freed. */
 async function loadBoth(
   file: GgufModel,
@@ -69,7 +76,7 @@ async function loadBoth(
   let refusal: unknown;
   const [runtime, tokenizer] = await Promise.all([
     loadRuntime(file, options, { ...hooks, signal }).catch((error) => stop((refusal = error))),
-    Tokenizer.load(file.metadata, signal).catch(stop),
+    loadTokenizer(file, signal).catch(stop),
   ]);
   hooks.signal?.removeEventListener("abort", forward);
   if (hooks.signal?.aborted) forward();

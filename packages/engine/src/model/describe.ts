@@ -49,15 +49,26 @@ export function describeModel(
   const meta = new Hyperparameters(file);
   const build = ARCHITECTURES.get(meta.architecture);
   const known = [...ARCHITECTURES.keys()].join(", ");
-  meta.support(build !== undefined, `the architecture "${meta.architecture}" (only ${known})`);
+  meta.support(
+    build !== undefined,
+    `the architecture "${meta.architecture}"`,
+    `use one of ${known}`,
+  );
 
   const blueprint = new Blueprint(chooseContext(meta, options.context), options.kv ?? "f16");
   const weights = new Weights(file, blueprint);
+  const isSidecar = hasDraftBlock(weights) && !weights.layer(0).has("hc_attn_norm");
+  meta.check(!isSidecar, "it is only a draft block", "give it to --draft, beside the model");
   let draft = options.draft !== "off" && hasDraftBlock(weights) ? weights : undefined;
   if (draftFile) {
     draft = new Weights(draftFile, blueprint);
     const fits = hasDraftBlock(draft) && draft.meta.architecture === meta.architecture;
-    draft.meta.check(fits, `it has no draft block for a ${meta.architecture} model`);
+    const problem = `it has no draft block for a ${meta.architecture} model`;
+    draft.meta.check(
+      fits,
+      problem,
+      "give --draft the mtp-*.gguf file of this model, or leave it out",
+    );
   }
   const model = build!(weights, draft);
   weights.refuseUnclaimed((name) => Number(/^blk\.(\d+)\./.exec(name)?.[1]) >= trunkLength(meta));

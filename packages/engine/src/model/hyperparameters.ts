@@ -6,22 +6,33 @@ import { EngineError } from "../errors.ts";
 /** Above any real size, and low enough that products of two stay exact and allocations sane. */
 const LARGEST_SIZE = 2 ** 24;
 
+/** GGUF files that are published beside models, by their `general.type`. */
+const COMPANIONS = new Map<unknown, string>([
+  ["mmproj", "an image projector"],
+  ["adapter", "a LoRA adapter"],
+  ["imatrix", "an importance matrix"],
+]);
+
 export class Hyperparameters {
   readonly architecture: string;
 
   constructor(private readonly file: GgufModel) {
+    const companion = COMPANIONS.get(file.metadata.get("general.type"));
+    this.check(!companion, `it is ${companion}, not a model`, "name the model that it belongs to");
     const architecture = file.metadata.get("general.architecture");
     this.check(typeof architecture === "string", "it names no architecture");
     this.architecture = architecture as string;
   }
 
-  check(holds: boolean, problem: string): void {
-    if (!holds) throw new EngineError("bad-model", `${this.file.files[0]} is unusable: ${problem}`);
+  check(holds: boolean, problem: string, remedy = "download it again"): void {
+    if (holds) return;
+    throw new EngineError("bad-model", `${this.file.files[0]} is unusable: ${problem}; ${remedy}`);
   }
 
-  support(holds: boolean, feature: string): void {
+  support(holds: boolean, feature: string, remedy = "use another model"): void {
     if (holds) return;
-    throw new EngineError("unsupported", `${this.file.files[0]}: ${feature} is not supported`);
+    const message = `${this.file.files[0]}: ${feature} is not supported; ${remedy}`;
+    throw new EngineError("unsupported", message);
   }
 
   get(key: string): unknown {

@@ -44,7 +44,8 @@ export function findPreTokenizer(name: string): PreTokenizer {
   const patterns = PATTERNS.get(name);
   if (!patterns) {
     const known = [...PATTERNS.keys()].join(", ");
-    throw new EngineError("unsupported", `unsupported pre-tokenizer "${name}"; known: ${known}`);
+    const message = `the pre-tokenizer "${name}" is not supported; use a model with one of ${known}`;
+    throw new EngineError("unsupported", message);
   }
   return { patterns: patterns.map(compile), isLlama3: patterns === LLAMA3 };
 }

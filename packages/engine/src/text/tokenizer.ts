@@ -33,7 +33,7 @@ export class Tokenizer {
     const model = readString(metadata, "tokenizer.ggml.model") ?? "none";
     if (model === "none" || model === "no_vocab") return undefined;
     if (model !== "gpt2") {
-      const message = `unsupported tokenizer "${model}"; only byte-level BPE ("gpt2") is known`;
+      const message = `the tokenizer "${model}" is not supported; use a model with byte-level BPE ("gpt2")`;
       throw new EngineError("unsupported", message);
     }
     const tokenizer = new Tokenizer(metadata);

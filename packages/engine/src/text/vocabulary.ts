@@ -112,5 +112,8 @@ export function readString(metadata: Metadata, key: string): string | undefined 
 export function readStrings(metadata: Metadata, key: string): readonly string[] {
   const value = metadata.get(key);
   if (Array.isArray(value) && value.every((item) => typeof item === "string")) return value;
-  throw new EngineError("bad-model", `the model's ${key} is missing, or is not a list of strings`);
+  throw new EngineError(
+    "bad-model",
+    `${key} is missing or not a list of strings; download it again`,
+  );
 }

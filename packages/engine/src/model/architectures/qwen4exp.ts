@@ -63,10 +63,11 @@ export function qwen4exp(weights: Weights, draftFile?: Weights): Model {
   const rope = rotaryPositions(weights);
   const ngramLayers = meta.get("ple.layers") ? meta.integers("ple.layers", 0).map(Number) : [];
   meta.support(ngramLayers.length <= 1, "more than one n-gram layer");
-  for (const key of ["hyper_connection.count", "rope.dimension_count"]) {
+  for (const key of ["embedding_length", "hyper_connection.count", "rope.dimension_count"]) {
     draftFile?.meta.check(
       draftFile.meta.size(key) === meta.size(key),
       `its ${key} is another model's`,
+      "give --draft the file that was published with this one",
     );
   }
   return {

@@ -1,5 +1,6 @@
 // The attention mixer: dense, or sparse behind an indexer that chooses blocks of positions.
 
+import { format } from "node:util";
 import type { AttentionLayer, IndexerLayer, Matrix, Rope } from "../../ops/operations.ts";
 import type { Hyperparameters } from "../hyperparameters.ts";
 import type { Mixer } from "../model.ts";
@@ -17,9 +18,18 @@ export interface AttentionOptions {
 const headWidthOf = (meta: Hyperparameters): number =>
   meta.size("attention.key_length", widthOf(meta) / meta.size("attention.head_count"));
 
+/** As in llama.cpp, a factor with no type scales linearly, and a factor of 0 stands for none. */
+function refuseRopeScaling(meta: Hyperparameters): void {
+  const type = meta.get("rope.scaling.type") ?? "linear";
+  const factor = meta.get("rope.scaling.factor") ?? meta.get("rope.scale_linear") ?? 1;
+  const isPlain = type === "none" || (type === "linear" && (factor === 0 || factor === 1));
+  const remedy = "use a file of the model with its original context";
+  meta.support(isPlain, `RoPE scaling (${format(type)}, by ${format(factor)})`, remedy);
+  meta.support((meta.get("rope.scaling.attn_factor") ?? 1) === 1, "RoPE's attn_factor", remedy);
+}
+
 export function rotaryPositions({ meta, blueprint }: Weights, { adjacent = false } = {}): Rope {
-  const scaling = meta.get("rope.scaling.type") ?? "none";
-  meta.support(scaling === "none", `RoPE scaling (${JSON.stringify(scaling)})`);
+  refuseRopeScaling(meta);
   const pairs = meta.size("rope.dimension_count", headWidthOf(meta)) / 2;
   meta.check(Number.isInteger(pairs) && 2 * pairs <= headWidthOf(meta), "RoPE does not fit a head");
   const base = meta.positive("rope.freq_base", 10_000);
@@ -63,6 +73,7 @@ export function attention(weights: Weights, options: AttentionOptions): Mixer {
   const heads = meta.size("attention.head_count");
   const kvHeads = meta.size("attention.head_count_kv", heads);
   const width = headWidthOf(meta);
+  meta.support(meta.get("attention.causal") !== false, "attention that looks ahead");
   meta.check(heads % kvHeads === 0, "the key heads do not divide the query heads");
   meta.support(width % 32 === 0, "an attention head width that is no multiple of 32");
 
