@@ -96,6 +96,17 @@ describe("a download", () => {
     await expectWholeModel();
   });
 
+  test("succeeds although another pull of the model finishes first", async () => {
+    const { send } = hub;
+    hub.send = (response, body, path) => {
+      if (path === SHARDS[0]) return send(response, body);
+      hub.send = send;
+      void pull().finally(() => send(response, body));
+    };
+    await pull();
+    await expectWholeModel();
+  });
+
   test("checks a small file against its Git name", async () => {
     hub.describe = (entry) => {
       const hash = createHash("sha1").update(`blob ${entry.size}\0`).update(hub.files[entry.path]);
@@ -207,6 +218,15 @@ describe("the model's name", () => {
     expect(choose(`a/b:${String(quant)}`)).toEqual(expected);
   });
 
+  test.for([
+    ["hf.co/a/b:Q8_0", "Q8_0"],
+    ["https://huggingface.co/a/b/tree/main", undefined],
+    ["https://huggingface.co/a/b/blob/main/Q2/m%2B.gguf", "Q2/m+.gguf"],
+    ["https://huggingface.co/a/b/resolve/main/m.gguf?download=true", "m.gguf"],
+  ])("may be pasted as %s", ([name, quant]) => {
+    expect(parseModelName(name)).toEqual({ repository: "a/b", quant });
+  });
+
   test("needs no quantisation if there is only one model", () => {
     expect(choose("a/b", [listing[4], listing[6], listing[7]])).toEqual([4]);
   });
@@ -216,6 +236,7 @@ describe("the model's name", () => {
     ["a/b:Q4_K", /no model named Q4_K[^]*a\/b:Q8_0/],
     ["a/b:Q6_K", /lacks the shard Model-3.1-Q6_K-00002-of-00002.gguf/],
     ["b", /OWNER\/REPO/],
+    ["https://example.com/a/b", /OWNER\/REPO/],
     ["../b", /OWNER\/REPO/],
   ])("%s is refused", ([name, message]) => {
     expect(() => choose(name)).toThrow(message);

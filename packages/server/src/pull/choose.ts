@@ -1,6 +1,7 @@
 // From OWNER/REPO[:QUANT] and a repository's listing to the shards of one model.
 
 import { posix } from "node:path";
+import { unescape } from "node:querystring";
 import { shardPaths } from "@moraine/gguf";
 import { formatSize, PullError } from "./errors.ts";
 import type { RemoteFile } from "./hub.ts";
@@ -20,8 +21,16 @@ interface Candidate {
 /** Projectors, draft blocks and importance matrices, which share a repository with the models. */
 const COMPANION = /(^|\/)mtp-|mmproj|imatrix[^-/]*$/i;
 
+/** What the hub's pages put around a name: its own address, and the way to one file. */
+const HUB_ADDRESS = /^(https?:\/\/)?(www\.)?(huggingface|hf)\.co\//;
+const FILE_ADDRESS = /\/(?:blob|resolve)\/main\/([^?#]+).*$/;
+
 export function parseModelName(name: string): ModelName {
-  const [, repository, quant] = /^(\w[\w.-]*\/\w[\w.-]*)(?::(.+))?$/.exec(name) ?? [];
+  const plain = name
+    .replace(HUB_ADDRESS, "")
+    .replace(FILE_ADDRESS, (_, path: string) => `:${unescape(path)}`)
+    .replace(/\/(tree\/main\/?)?$/, "");
+  const [, repository, quant] = /^(\w[\w.-]*\/\w[\w.-]*)(?::(.+))?$/.exec(plain) ?? [];
   if (repository) return { repository, quant };
   throw new PullError("invalid-name", `"${name}" is not of the form OWNER/REPO[:QUANT].`);
 }

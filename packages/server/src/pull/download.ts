@@ -91,7 +91,10 @@ export class Download {
   }
 
   async publish(): Promise<void> {
-    await rename(this.#partial, this.target);
+    await rename(this.#partial, this.target).catch(async (error: unknown) => {
+      // Another pull of the same model may have been first.
+      if (!(await this.isInPlace())) throw error;
+    });
   }
 
   async #fetchRest(repository: HubRepository, handle: FileHandle): Promise<void> {
