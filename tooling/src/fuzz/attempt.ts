@@ -1,11 +1,11 @@
 // Runs damaged files through the engine, in a process that `supervise.ts` watches.
 
-import { mkdtemp, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { EngineError, loadModel } from "@moraine/engine";
+import { EngineError, loadModel, type LoadOptions } from "@moraine/engine";
 import { GgufError } from "@moraine/gguf";
-import { makeCorpus } from "./corpus.ts";
-import { assemble, mutate } from "./mutate.ts";
+import { makeCorpus, writeSample, type Sample } from "./corpus.ts";
+import { mutate } from "./mutate.ts";
 
 /** Cases `first`, `first + step` and so on, below `end`. */
 export interface Assignment {
@@ -24,20 +24,28 @@ export type Report =
 /** The samples are under a megabyte, so a process this large has believed a damaged number. */
 const MEMORY_LIMIT_KIB = 2 ** 20;
 
-async function generateOneToken(path: string): Promise<void> {
-  const engine = await loadModel(path, { device: "cpu", threads: 1, promptCacheGib: 0 });
-  try {
-    const generation = await engine.complete({ prompt: "ab c", maxTokens: 1, seed: 1 });
-    await generation.reply();
-  } finally {
-    await engine.dispose();
-  }
+const LOADING: LoadOptions = { device: "cpu", threads: 1, promptCacheGib: 0 };
+
+/** The token's window starts with a guess, so a draft block runs too. */
+async function generateOneToken(folder: string, sample: Sample): Promise<void> {
+  await rm(folder, { recursive: true });
+  await mkdir(folder);
+  await writeSample(folder, sample);
+  const draft = sample.draft && join(folder, sample.draft);
+  const { cacheSlots } = sample;
+  await using engine = await loadModel(join(folder, sample.model), {
+    ...LOADING,
+    draft,
+    cacheSlots,
+  });
+  const generation = await engine.complete({ prompt: "ab c", maxTokens: 1, seed: 1 });
+  await generation.reply();
 }
 
-async function attempt(path: string): Promise<Report> {
+async function attempt(folder: string, sample: Sample): Promise<Report> {
   let report: Report = { event: "ran" };
   try {
-    await generateOneToken(path);
+    await generateOneToken(folder, sample);
   } catch (error) {
     const isTyped = error instanceof GgufError || error instanceof EngineError;
     if (!isTyped) return { event: "failed", cause: (error as Error).stack ?? String(error) };
@@ -55,19 +63,14 @@ export async function attemptAll(
   send: (report: Report) => Promise<void>,
 ): Promise<void> {
   const own = await mkdtemp(join(folder, "job-"));
-  const path = join(own, "case.gguf");
   const corpus = await makeCorpus(own);
   // A sample that is refused as it stands would hide whatever lies behind the refusal.
-  for (const sample of corpus) {
-    await writeFile(path, assemble(sample).bytes);
-    await generateOneToken(path);
-  }
+  for (const sample of corpus) await generateOneToken(own, sample);
 
   for (let index = first; index < end; index += step) {
-    const { bytes, changes } = mutate(corpus, seed, index);
+    const { sample, changes } = mutate(corpus, seed, index);
     await send({ event: "started", index, changes });
-    await writeFile(path, bytes);
-    const report = await attempt(path);
+    const report = await attempt(own, sample);
     await send(report);
     if (report.event === "failed") return;
   }

@@ -4,7 +4,8 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
-import { Command, InvalidArgumentError, Option } from "commander";
+import { Command, Option } from "commander";
+import { atLeast } from "../flags.ts";
 import type { Assignment } from "./attempt.ts";
 import { supervise } from "./supervise.ts";
 
@@ -15,11 +16,6 @@ interface Flags {
   jobs: number;
   assignment?: string;
 }
-
-const atLeast = (least: number) => (text: string) => {
-  if (/^\d+$/.test(text) && Number(text) >= least) return Number(text);
-  throw new InvalidArgumentError(`Expected a whole number of at least ${least}.`);
-};
 
 async function work(assignment: Assignment): Promise<void> {
   const { attemptAll } = await import("./attempt.ts");

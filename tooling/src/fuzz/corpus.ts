@@ -1,13 +1,28 @@
-// The sound files that the fuzzer damages: very small models that between them have every part.
+// The sound models that the fuzzer damages: very small ones that between them have every part.
 
-import { join } from "node:path";
-import { openGguf, type MetadataEntry, type TensorDescription } from "@moraine/gguf";
-import type { SyntheticOptions } from "../synth/spec.ts";
+import { writeFile } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { layOutGguf, openGguf, type MetadataEntry, type TensorDescription } from "@moraine/gguf";
+import { planFiles } from "../synth/files.ts";
+import { resolveSpec, type SyntheticOptions } from "../synth/spec.ts";
 import { writeSyntheticModel } from "../synth/write.ts";
 
+export interface SampleFile {
+  name: string;
+  readonly metadata: Map<string, MetadataEntry>;
+  readonly tensors: (TensorDescription & { readonly data: Uint8Array })[];
+  /** Written in place of the metadata and the tensors. */
+  bytes?: Buffer;
+}
+
 export interface Sample {
-  readonly metadata: ReadonlyMap<string, MetadataEntry>;
-  readonly tensors: readonly (TensorDescription & { readonly data: Uint8Array })[];
+  /** The shards, then any sidecar. */
+  readonly files: SampleFile[];
+  /** The names that a user would give as the model, and after `--draft`. */
+  model: string;
+  draft?: string;
+  /** Brings in the expert cache, which has its own view of the experts' sizes. */
+  cacheSlots?: number;
 }
 
 const DIMS = {
@@ -30,6 +45,7 @@ const DIMS = {
   pleRows: 10,
 };
 
+/** Sidecars differ in their dimensions, so that one in another's place does not simply fit. */
 const MODELS: readonly SyntheticOptions[] = [
   {},
   { merged: true, mergedExperts: true, draft: "inline" },
@@ -37,19 +53,62 @@ const MODELS: readonly SyntheticOptions[] = [
   { architecture: "qwen35moe" },
   { architecture: "qwen3", tiedOutput: true },
   { architecture: "granitemoe" },
+  { shards: 2 },
+  { shards: 3, draft: "inline", dims: { experts: 3 } },
+  { draft: "sidecar" },
+  { draft: "sidecar", dims: { embd: 128, layers: 3 } },
+  { draft: "shared-sidecar", shards: 3, dims: { experts: 6, expertsUsed: 3, heads: 4 } },
 ];
+
+async function readTensors(path: string): Promise<Map<string, Uint8Array>> {
+  const model = await openGguf(path);
+  const data = new Map<string, Uint8Array>();
+  for (const name of model.tensors.keys()) data.set(name, await model.read(name));
+  await model.close();
+  return data;
+}
+
+async function makeSample(folder: string, options: SyntheticOptions): Promise<Sample> {
+  const target = join(folder, "sample.gguf");
+  await writeSyntheticModel(target, options);
+  const files: SampleFile[] = [];
+  for (const { path, metadata, tensors } of planFiles(target, resolveSpec(options))) {
+    const data = await readTensors(path);
+    files.push({
+      name: basename(path),
+      metadata: new Map(Object.entries(metadata)),
+      tensors: tensors.map(({ name, shape, type }) => ({
+        name,
+        shape,
+        type,
+        data: data.get(name)!,
+      })),
+    });
+  }
+  const draft = options.draft?.endsWith("sidecar") ? files.at(-1)!.name : undefined;
+  return { files, model: files[0].name, draft };
+}
 
 export async function makeCorpus(folder: string): Promise<Sample[]> {
   const samples: Sample[] = [];
   for (const options of MODELS) {
-    const path = await writeSyntheticModel(join(folder, "sample.gguf"), { ...options, dims: DIMS });
-    const model = await openGguf(path);
-    const tensors = [...model.tensors.values()].map(async (tensor) => ({
-      ...tensor,
-      data: await model.read(tensor),
-    }));
-    samples.push({ metadata: model.storedMetadata, tensors: await Promise.all(tensors) });
-    await model.close();
+    samples.push(await makeSample(folder, { ...options, dims: { ...DIMS, ...options.dims } }));
   }
   return samples;
+}
+
+export function encode({ metadata, tensors }: SampleFile): { bytes: Buffer; headerBytes: number } {
+  const layout = layOutGguf(metadata, tensors);
+  const bytes = Buffer.alloc(layout.bytes);
+  bytes.set(layout.header);
+  for (const [index, { offset, bytes: size }] of layout.extents.entries()) {
+    bytes.set(tensors[index].data.subarray(0, size), offset);
+  }
+  return { bytes, headerBytes: layout.header.length };
+}
+
+export async function writeSample(folder: string, { files }: Sample): Promise<void> {
+  for (const file of files) {
+    await writeFile(join(folder, file.name), file.bytes ?? encode(file).bytes);
+  }
 }

@@ -1,149 +1,98 @@
-// Damages a model file, the same way for the same seed and case. Most changes keep the container
-// valid, so that they reach the engine's checks and not only the reader's.
+// Makes one case: a damaged model, the same for the same seed and number. Most changes keep each
+// container valid, so that they reach the engine's checks and not only the reader's.
 
-import { createHash } from "node:crypto";
-import {
-  blockFormat,
-  layOutGguf,
-  TENSOR_TYPES,
-  type MetadataEntry,
-  type MetadataValue,
-} from "@moraine/gguf";
-import type { Sample } from "./corpus.ts";
+import type { Sample, SampleFile } from "./corpus.ts";
+import { changeBytes, changeMetadata, changeTensor } from "./damage.ts";
+import { Dice } from "./dice.ts";
 
 export interface Mutant {
-  readonly bytes: Buffer;
+  readonly sample: Sample;
   /** What was done to it, for a report. */
   readonly changes: readonly string[];
 }
 
-class Dice {
-  #rolls = 0;
+type Change = (dice: Dice, sample: Sample, corpus: readonly Sample[]) => string;
 
-  constructor(private readonly seed: string) {}
+const copyOf = ({ name, metadata, tensors }: SampleFile): SampleFile => ({
+  name,
+  metadata: new Map(metadata),
+  tensors: [...tensors],
+});
 
-  below(limit: number): number {
-    const digest = createHash("sha256").update(`${this.seed} ${this.#rolls++}`).digest();
-    return digest.readUInt32LE() % Math.max(limit, 1);
-  }
-
-  pick<T>(items: readonly T[]): T {
-    return items[this.below(items.length)];
-  }
+function inOneFile(damage: (dice: Dice, file: SampleFile) => string): Change {
+  return (dice, { files }) => {
+    const file = dice.pick(files);
+    return `${file.name}: ${damage(dice, file)}`;
+  };
 }
 
-interface Draft {
-  readonly metadata: Map<string, MetadataEntry>;
-  readonly tensors: Sample["tensors"][number][];
+function pickTwo(dice: Dice, files: readonly SampleFile[]): [SampleFile, SampleFile] {
+  const first = dice.pick(files);
+  return [first, dice.pick(files.filter((file) => file !== first))];
 }
 
-const EDGES = [0, 1, 2, 3, 7, 33, 255, 4096, 2 ** 16, 2 ** 24, 2 ** 31 - 1, 2 ** 31, 2 ** 32 - 1];
+const loseFile: Change = (dice, { files }) => {
+  const file = dice.pick(files);
+  const { name } = file;
+  file.name += ".partial";
+  return `lost ${name}`;
+};
 
-const STRANGERS: readonly MetadataEntry[] = [
-  { kind: "i32", value: -1 },
-  { kind: "i64", value: [-1n, 2n ** 62n] },
-  { kind: "u64", value: 2n ** 64n - 1n },
-  { kind: "f32", value: 1.5 },
-  { kind: "f32", value: NaN },
-  { kind: "bool", value: true },
-  { kind: "string", value: "1" },
-  { kind: "string", value: ["a"] },
-  { kind: "u32", value: [] },
-  { kind: ["u8"], value: [[1]] },
+const swapFiles: Change = (dice, { files }) => {
+  const [a, b] = pickTwo(dice, files);
+  [a.name, b.name] = [b.name, a.name];
+  return `swapped ${a.name} and ${b.name}`;
+};
+
+/** As when shards of two releases meet in a folder, or a draft block is another model's. */
+const takeForeignFile: Change = (dice, { files }, corpus) => {
+  const index = dice.below(files.length);
+  const { name } = files[index];
+  const all = corpus.flatMap((sample) => sample.files);
+  const namesakes = all.filter((file) => file.name === name);
+  const foreign = dice.pick(namesakes.length > 1 && dice.below(4) > 0 ? namesakes : all);
+  files[index] = { ...copyOf(foreign), name };
+  return `${name} is file ${all.indexOf(foreign)} of the corpus`;
+};
+
+const moveTensor: Change = (dice, { files }) => {
+  const [from, to] = pickTwo(dice, files);
+  const strays = from.tensors.filter(({ name }) => !to.tensors.some((own) => own.name === name));
+  if (strays.length === 0) return "no tensor to move";
+  const tensor = dice.pick(strays);
+  const isCopy = dice.below(2) === 0;
+  to.tensors.push(tensor);
+  if (!isCopy) from.tensors.splice(from.tensors.indexOf(tensor), 1);
+  return `${isCopy ? "copied" : "moved"} ${tensor.name} to ${to.name}`;
+};
+
+const nameOtherFile: Change = (dice, sample) => {
+  const role = dice.pick(["model", "draft"] as const);
+  sample[role] = dice.pick(sample.files).name;
+  return `the ${role} is ${sample[role]}`;
+};
+
+const FILE_CHANGES = [changeMetadata, changeMetadata, changeTensor].map(inOneFile);
+const SET_CHANGES = [
+  loseFile,
+  swapFiles,
+  takeForeignFile,
+  takeForeignFile,
+  moveTensor,
+  nameOtherFile,
 ];
 
-/** Another value that the same kind can hold. */
-function nudge(dice: Dice, kind: MetadataEntry["kind"], value: MetadataValue): MetadataValue {
-  if (typeof value === "object") {
-    const at = dice.below(value.length);
-    if (value.length === 0 || typeof kind === "object") return [];
-    const changed = value.with(at, nudge(dice, kind, value[at]));
-    return dice.pick([changed, changed, value.slice(0, at), [...value, value[at]]]);
-  }
-  if (typeof value === "boolean") return !value;
-  if (typeof value === "string") {
-    return dice.pick([
-      "",
-      "constructor",
-      "llama",
-      value.slice(1),
-      value.slice(0, -1),
-      `${value} x`,
-    ]);
-  }
-  if (kind === "f32") return dice.pick([0, -1, NaN, Infinity, 1e38, 1e-40]);
-  const near = [BigInt(value) + 1n, BigInt(value) - 1n, BigInt(value) * 2n, BigInt(value) / 2n];
-  const integer = dice.pick([dice.pick(near), BigInt(dice.pick(EDGES))]);
-  const bits = Number(kind.slice(1));
-  return kind[0] === "u" ? BigInt.asUintN(bits, integer) : BigInt.asIntN(bits, integer);
-}
-
-function changeMetadata(dice: Dice, { metadata }: Draft): string {
-  const [key, { kind, value }] = dice.pick([...metadata]);
-  const nudged = { kind, value: nudge(dice, kind, value) };
-  const entry = dice.pick([nudged, nudged, nudged, dice.pick(STRANGERS), undefined]);
-  if (!entry) {
-    metadata.delete(key);
-    return `removed ${key}`;
-  }
-  metadata.set(key, entry);
-  return `${key} = ${String(entry.kind)} ${String(entry.value).slice(0, 60)}`;
-}
-
-function changeTensor(dice: Dice, { tensors }: Draft): string {
-  const index = dice.below(tensors.length);
-  const tensor = tensors[index];
-  const axis = dice.below(tensor.shape.length);
-  const size = tensor.shape[axis];
-  const changed = dice.pick([
-    { ...tensor, shape: tensor.shape.with(axis, dice.pick([0, 1, size + 1, 2 * size, size >> 1])) },
-    { ...tensor, shape: dice.pick([tensor.shape.toReversed(), [...tensor.shape, 2].slice(0, 4)]) },
-    { ...tensor, type: dice.pick(TENSOR_TYPES) },
-    // All ones is NaN in every float type and block scale.
-    { ...tensor, data: tensor.data.map(() => 0xff) },
-    undefined,
-  ]);
-  if (!changed) {
-    tensors.splice(index, 1);
-    return `removed ${tensor.name}`;
-  }
-  const { weights } = blockFormat(changed.type);
-  const shape = changed.shape.with(0, Math.ceil(changed.shape[0] / weights) * weights);
-  tensors[index] = { ...changed, shape };
-  const filling = changed.data === tensor.data ? "" : ", all NaN";
-  return `${tensor.name} is ${changed.type} ${shape.join("x")}${filling}`;
-}
-
-export function assemble({ metadata, tensors }: Sample): { bytes: Buffer; headerBytes: number } {
-  const layout = layOutGguf(metadata, tensors);
-  const bytes = Buffer.alloc(layout.bytes);
-  bytes.set(layout.header);
-  for (const [index, { offset, bytes: size }] of layout.extents.entries()) {
-    bytes.set(tensors[index].data.subarray(0, size), offset);
-  }
-  return { bytes, headerBytes: layout.header.length };
-}
-
-function changeBytes(dice: Dice, sample: Sample): Mutant {
-  const { bytes, headerBytes } = assemble(sample);
-  const at = dice.below(dice.pick([headerBytes, headerBytes, bytes.length]) - 4);
-  const way = dice.pick(["cut", "flip", "flip", "overwrite", "overwrite"]);
-  if (way === "flip") bytes[at] ^= 1 << dice.below(8);
-  if (way === "overwrite") bytes.writeUInt32LE(dice.pick(EDGES), at);
-  return {
-    bytes: way === "cut" ? bytes.subarray(0, at) : bytes,
-    changes: [`${way} at byte ${at}`],
-  };
+function chooseChanges(dice: Dice, { files }: Sample): Change[] {
+  if (dice.below(3) === 0) return [inOneFile(changeBytes)];
+  const kinds = files.length > 1 ? [FILE_CHANGES, FILE_CHANGES, SET_CHANGES] : [FILE_CHANGES];
+  return Array.from({ length: dice.pick([1, 1, 1, 2, 3]) }, () => dice.pick(dice.pick(kinds)));
 }
 
 export function mutate(corpus: readonly Sample[], seed: number, index: number): Mutant {
   const dice = new Dice(`${seed} ${index}`);
-  const sample = dice.pick(corpus);
-  if (dice.below(3) === 0) return changeBytes(dice, sample);
-
-  const draft = { metadata: new Map(sample.metadata), tensors: [...sample.tensors] };
-  const changes = Array.from({ length: dice.pick([1, 1, 1, 2, 3]) }, () =>
-    dice.pick([changeMetadata, changeMetadata, changeTensor])(dice, draft),
-  );
-  return { bytes: assemble(draft).bytes, changes };
+  const sound = dice.pick(corpus);
+  const cacheSlots = dice.below(4) === 0 ? 4 : undefined;
+  const sample = { ...sound, files: sound.files.map(copyOf), cacheSlots };
+  const changes = chooseChanges(dice, sample).map((change) => change(dice, sample, corpus));
+  return { sample, changes };
 }

@@ -2,6 +2,7 @@
 
 import type { TensorType } from "@moraine/gguf";
 import { Argument, Command, InvalidArgumentError, Option } from "commander";
+import { runProgram } from "../flags.ts";
 import { ARCHITECTURES } from "./architectures.ts";
 import { PRESET_DIMS, type Dims, type Preset } from "./dims.ts";
 import { planFiles } from "./files.ts";
@@ -96,6 +97,4 @@ const program = new Command("synth")
   .option("--dry-run", "list the tensors and write nothing")
   .action(generate);
 
-program.parseAsync().catch((error: unknown) => {
-  program.error(`error: ${error instanceof Error ? error.message : String(error)}`);
-});
+await runProgram(program);

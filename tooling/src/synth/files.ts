@@ -14,6 +14,7 @@ import {
 
 export interface PlannedFile {
   readonly path: string;
+  readonly metadata: Metadata;
   readonly tensors: readonly SyntheticTensor[];
   readonly layout: GgufLayout;
 }
@@ -51,7 +52,7 @@ export function planFiles(path: string, spec: Spec): PlannedFile[] {
 }
 
 function planFile(path: string, tensors: SyntheticTensor[], metadata: Metadata): PlannedFile {
-  return { path, tensors, layout: layOutGguf(metadata, tensors) };
+  return { path, metadata, tensors, layout: layOutGguf(metadata, tensors) };
 }
 
 /** As the published packs do: the last tensor apart, or a bare first shard and cuts anywhere. */
