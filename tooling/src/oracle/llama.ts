@@ -89,9 +89,11 @@ export function oracleLogits(
   });
 }
 
-/** The tokens of each text. Special tokens in it are recognised, and none is added. */
+/** The tokens of each text as a prompt: with special tokens, and BOS if the model asks for it. */
 export function oracleTokens(path: string, texts: readonly string[]): Promise<number[][]> {
-  return withModel({ modelPath: path, vocabOnly: true }, (model) =>
-    texts.map((text) => model.tokenize(text, true)),
-  );
+  return withModel({ modelPath: path, vocabOnly: true }, (model) => {
+    const { bos, shouldPrependBosToken } = model.tokens;
+    const start = shouldPrependBosToken && bos !== null ? [bos] : [];
+    return texts.map((text) => [...start, ...model.tokenize(text, true)]);
+  });
 }
