@@ -98,6 +98,13 @@ test("chat answers a mistyped command with the right ones, on a terminal", async
   expect([output.stdout, output.stderr.match(/\/exit/g)?.length]).toEqual(["", 2]);
 });
 
+test("Ctrl-C clears a half-typed line, and keeps the chat", async () => {
+  const { host, output } = fakeHost(`What is a gla\x03${QUESTION}\r`, true);
+  Object.assign(host.stdin, { isTTY: true });
+  expect(await runProgram(["chat", ...SMALL, "--temperature", "0"], host)).toBe(0);
+  expect(output.stdout).toMatch(/^The word volcano means/);
+});
+
 test("after one signal, the next of either kind is left to end the process", () => {
   const { host } = fakeHost();
   using interruption = new Terminal(host).interruption();

@@ -30,7 +30,12 @@ async function converse(terminal: Terminal, engine: Engine, flags: ChatFlags): P
   const lines = createInterface({ input: stdin, output: interactive ? stderr : undefined });
   let replying: AbortController | undefined;
   let closed = false;
-  lines.on("SIGINT", () => (replying ? replying.abort() : lines.close()));
+  lines.on("SIGINT", () => {
+    if (replying) return replying.abort();
+    if (!lines.line) return lines.close();
+    // As in a shell, it clears what was typed: go to the line's end, and delete back to its start.
+    for (const name of ["e", "u"]) lines.write(null, { ctrl: true, name });
+  });
   lines.on("close", () => (closed = true));
   if (interactive) terminal.aside(`${HELP}\n`);
   lines.prompt();
@@ -68,6 +73,7 @@ async function converse(terminal: Terminal, engine: Engine, flags: ChatFlags): P
       if (!closed) lines.prompt();
     }
   } finally {
+    if (interactive && closed) terminal.aside("\n");
     lines.close();
   }
 }
