@@ -20,7 +20,7 @@ import { Turns } from "./turns.ts";
 
 const GIB = 2 ** 30;
 
-export interface EngineParts {
+interface EngineParts {
   name: string;
   runtime: Runtime;
   metadata: Metadata;

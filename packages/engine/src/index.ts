@@ -19,7 +19,15 @@ export type {
   ToolMessage,
   UserMessage,
 } from "./chat/conversation.ts";
-export type { FinishReason, Generation, Reply, ReplyEvent, Stats, Usage } from "./chat/reply.ts";
+export type {
+  FinishReason,
+  Generation,
+  Reply,
+  ReplyEvent,
+  ReplyPart,
+  Stats,
+  Usage,
+} from "./chat/reply.ts";
 export type {
   ChatRequest,
   CompletionRequest,

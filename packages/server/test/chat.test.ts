@@ -144,6 +144,7 @@ describe("Chat Completions", () => {
     [{ messages: [] }, "messages"],
     [{ messages: [{ role: "robot", content: "" }] }, "messages[0].role"],
     [{ messages: [{ role: "user", content: [{ type: "text" }] }] }, "messages[0].content[0].text"],
+    [{ messages: [{ role: "user", content: null }] }, "messages[0].content"],
     [{ messages, max_tokens: 0 }, "max_tokens"],
     [{ messages, temperature: "hot" }, "temperature"],
     [{ messages, n: 2 }, "n"],

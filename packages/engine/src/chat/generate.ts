@@ -8,7 +8,7 @@ import { ReplyWriter } from "./parser/reply-writer.ts";
 import type { Job } from "./prompter.ts";
 import type { FinishReason, Reply, ReplyPart } from "./reply.ts";
 
-export interface Listener {
+interface Listener {
   signal: AbortSignal;
   onProgress: (done: number, total: number) => void;
   onToken: (token: number) => void;

@@ -11,7 +11,7 @@ import { TemplateValues, unquoteVerbatim } from "./template-values.ts";
 
 export const EFFORTS = ["minimal", "low", "medium", "high", "xhigh", "max"] as const;
 
-export interface RenderedPrompt {
+interface RenderedPrompt {
   /** For `Tokenizer.encodeShielded`. */
   text: string;
   thinking: markup.ThinkingState;

@@ -8,6 +8,7 @@ import type {
   SamplingOptions,
 } from "@moraine/engine";
 import { type Command, Option } from "commander";
+import { EFFORTS } from "../protocols/fields.ts";
 import {
   anyInteger,
   anyNumber,
@@ -27,8 +28,6 @@ export interface ReplyFlags extends SamplingOptions {
   think?: boolean;
   effort?: ChatRequest["reasoningEffort"];
 }
-
-const EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 export function addReplyFlags(command: Command): Command {
   return command

@@ -18,7 +18,7 @@ interface Job {
   writer: ReplyWriter;
 }
 
-export interface AnswererParts {
+interface AnswererParts {
   engine: Engine;
   queue: Queue;
   monitor: Monitor;

@@ -3,7 +3,7 @@
 /** About one frame of a screen. A write for every token takes time from a fast model. */
 const WRITE_GAP_MILLISECONDS = 15;
 
-export interface OutletOptions {
+interface OutletOptions {
   contentType: string;
   heartbeatSeconds: number;
   heartbeat: () => string;

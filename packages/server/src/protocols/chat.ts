@@ -5,23 +5,14 @@ import {
   type ChatRequest,
   type Message,
   type Reply,
+  type ReplyPart,
   type ToolCall,
 } from "@moraine/engine";
 import { z } from "zod";
-import { newId, unixSeconds, type Protocol, type ReplyPart } from "./contract.ts";
-import {
-  array,
-  check,
-  generationOptions,
-  jsonObject,
-  maybe,
-  name,
-  outputLimit,
-  text,
-  thinkingFields,
-  thinkingOptions,
-  unsupported,
-} from "./fields.ts";
+import { text } from "./content.ts";
+import { newId, unixSeconds, type Protocol } from "./contract.ts";
+import { generationOptions, outputLimit, thinkingFields, thinkingOptions } from "./fields.ts";
+import { array, check, jsonObject, maybe, name, nonEmpty, unsupported } from "./schema.ts";
 import { choiceFields, ChoiceWriter } from "./openai.ts";
 
 const toolCall = z.object({
@@ -56,7 +47,7 @@ const format = z.discriminatedUnion("type", [
 
 const schema = choiceFields.extend({
   ...thinkingFields.shape,
-  messages: array(message, 1),
+  messages: nonEmpty(message),
   tools: maybe(array(tool)),
   tool_choice: maybe(
     z.union([z.enum(["auto", "none", "required"]), z.object({ function: z.object({ name }) })], {

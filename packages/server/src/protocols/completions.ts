@@ -1,9 +1,10 @@
 // OpenAI's Completions: a text or tokens, continued without the chat template.
 
-import type { Reply } from "@moraine/engine";
+import type { Reply, ReplyPart } from "@moraine/engine";
 import { z } from "zod";
-import { newId, unixSeconds, type Protocol, type ReplyPart } from "./contract.ts";
-import { array, check, generationOptions, unsupported } from "./fields.ts";
+import { newId, unixSeconds, type Protocol } from "./contract.ts";
+import { generationOptions } from "./fields.ts";
+import { array, check, unsupported } from "./schema.ts";
 import { choiceFields, ChoiceWriter } from "./openai.ts";
 
 const prompt = z.union([z.string(), array(z.int().min(0))]);

@@ -2,10 +2,8 @@
 // Queueing, timing and sockets are left to ../http.
 
 import { randomUUID } from "node:crypto";
-import type { Engine, Generation, GenerationOptions, Reply, ReplyEvent } from "@moraine/engine";
+import type { Engine, Generation, GenerationOptions, Reply, ReplyPart } from "@moraine/engine";
 import type { ApiError } from "../http/api-error.ts";
-
-export type ReplyPart = Exclude<ReplyEvent, { type: "done" }>;
 
 /** Checks a body, and throws an `ApiError` that names the field at fault. */
 export type Protocol = (body: unknown, model: string) => Exchange;

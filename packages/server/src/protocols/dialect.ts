@@ -17,8 +17,8 @@ export function errorResponse(request: Request, error: ApiError): Response {
   return error.respond(isAnthropic(request) ? anthropicError(error) : openAiError(error));
 }
 
-export function describeModel(request: Request, { name, contextLength }: Engine): { id: string } {
-  const model = isAnthropic(request)
+export function describeModel(request: Request, { name, contextLength }: Engine) {
+  return isAnthropic(request)
     ? {
         // Claude Code lists only the ids that contain "anthropic" or "claude".
         id: `anthropic-compatible/${name}`,
@@ -34,7 +34,6 @@ export function describeModel(request: Request, { name, contextLength }: Engine)
         owned_by: "moraine",
         context_length: contextLength,
       };
-  return model;
 }
 
 export function listModels(request: Request, engine: Engine): object {

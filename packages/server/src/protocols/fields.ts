@@ -1,29 +1,8 @@
-// The request fields that the protocols share, and how a body is checked. Unknown fields pass.
+// The request fields that the protocols share: the model's name, limits, sampling and thinking.
 
-import type { Conversation, GenerationOptions, JsonSchema } from "@moraine/engine";
+import type { Conversation, GenerationOptions } from "@moraine/engine";
 import { z } from "zod";
-import { invalidField } from "../http/api-error.ts";
-
-export function check<Schema extends z.ZodType>(schema: Schema, body: unknown): z.output<Schema> {
-  const result = schema.safeParse(body);
-  if (result.success) return result.data;
-  const [{ path, message }] = result.error.issues;
-  throw invalidField(z.core.toDotPath(path) || "body", message);
-}
-
-/** Clients write "not set" both as an absent field and as null. */
-export function maybe<Schema extends z.ZodType>(schema: Schema) {
-  return schema.nullish().transform((value) => value ?? undefined);
-}
-
-/** A field that asks for something we cannot do. Ignoring it would give a wrong answer. */
-export function unsupported(reason: string, harmless: (value: unknown) => boolean = (v) => !v) {
-  return maybe(z.unknown().refine(harmless, reason));
-}
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
+import { jsonObject, listOf, maybe } from "./schema.ts";
 
 const modelField = z.object({ model: z.string().min(1).max(256) });
 
@@ -32,88 +11,12 @@ export function requestedModel(body: unknown): string | undefined {
   return modelField.safeParse(body).data?.model;
 }
 
-/** Passed on uncopied, which keeps its key order and number spelling for the prompt. */
-export const jsonObject = z.custom<JsonSchema>(isObject, "expected an object");
-
-export const name = z.string().min(1);
 /** Clients of other local servers write -1 for "no limit". */
 export const outputLimit = z.preprocess((n) => (n === -1 ? null : n), maybe(z.int().min(1)));
-
-/** Stops at the first bad entry. `z.array` describes them all, which can take seconds. */
-export function array<Entry extends z.ZodType>(entry: Entry, fewest = 0) {
-  return z
-    .array(z.unknown())
-    .min(fewest)
-    .transform((given, context) => {
-      const entries: z.output<Entry>[] = [];
-      for (const value of given) {
-        const result = entry.safeParse(value);
-        if (!result.success) {
-          const [{ path, message }] = result.error.issues;
-          context.addIssue({ code: "custom", path: [entries.length, ...path], message });
-          return z.NEVER;
-        }
-        entries.push(result.data);
-      }
-      return entries;
-    });
-}
-
-/** A list in which a bare string stands for its only entry. */
-export function listOf<Entry extends z.ZodType>(entry: Entry, wrap: (text: string) => unknown) {
-  return z.preprocess((value) => (typeof value === "string" ? [wrap(value)] : value), array(entry));
-}
 
 export const stopStrings = maybe(listOf(z.string(), (text) => text)).transform((strings) =>
   strings?.filter(Boolean),
 );
-
-type Variant = z.ZodObject<{ type: z.ZodLiteral<string> }>;
-
-/** Objects told apart by `type`. Clients keep adding types: `other` rewrites those we don't know. */
-export function variants<const Known extends readonly [Variant, ...Variant[]]>(
-  known: Known,
-  other: (type: string) => { type: string } = () => ({ type: "skipped" }),
-) {
-  const types = new Set(known.flatMap((variant) => [...variant.shape.type.values]));
-  return z.preprocess(
-    (value) =>
-      isObject(value) && typeof value.type === "string" && !types.has(value.type)
-        ? other(value.type)
-        : value,
-    z.discriminatedUnion("type", [...known, z.object({ type: z.literal("skipped") })]),
-  );
-}
-
-export function textPart(text: string): { type: "text"; text: string } {
-  return { type: "text", text };
-}
-
-/** Stands in for an image, a file or a sound. */
-export function placeholder(type: string): { type: "text"; text: string } {
-  return textPart(`[${type.replace(/^input_|_url$/, "")} omitted: this model reads only text]`);
-}
-
-export function joinTexts(texts: readonly (string | undefined)[]): string {
-  return texts.filter(Boolean).join("\n");
-}
-
-const part = variants(
-  [
-    z.object({
-      type: z.literal(["text", "input_text", "output_text", "reasoning_text", "summary_text"]),
-      text: z.string(),
-    }),
-    z.object({ type: z.literal("refusal"), refusal: z.string() }),
-  ],
-  placeholder,
-).transform((given) => {
-  if (given.type === "refusal") return given.refusal;
-  return "text" in given ? given.text : undefined;
-});
-
-/** A string, or any protocol's list of parts, as one text. */
-export const text = listOf(part, textPart).transform(joinTexts);
 
 export const generationFields = z.object({
   stream: maybe(z.boolean()),
@@ -144,7 +47,8 @@ export function generationOptions(body: z.output<typeof generationFields>): Gene
   };
 }
 
-export const effort = maybe(z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]));
+export const EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
+export const effort = maybe(z.enum(EFFORTS));
 
 /** Every protocol's way of setting the effort works in all of them. */
 export const thinkingFields = z.object({

@@ -1,17 +1,16 @@
 // What OpenAI's three protocols have in common: errors, and the chunks of the two older ones.
 
-import { ContextExceededError, type FinishReason, type Reply } from "@moraine/engine";
+import {
+  ContextExceededError,
+  type FinishReason,
+  type Reply,
+  type ReplyPart,
+} from "@moraine/engine";
 import { z } from "zod";
 import type { ApiError } from "../http/api-error.ts";
-import { dataEvent, type ReplyPart, type ReplyWriter } from "./contract.ts";
-import {
-  generationFields,
-  isObject,
-  maybe,
-  outputLimit,
-  stopStrings,
-  unsupported,
-} from "./fields.ts";
+import { dataEvent, type ReplyWriter } from "./contract.ts";
+import { generationFields, outputLimit, stopStrings } from "./fields.ts";
+import { isObject, maybe, unsupported } from "./schema.ts";
 
 const ERROR_TYPES: Record<number, string> = {
   401: "authentication_error",
@@ -48,7 +47,7 @@ const FINISH_REASONS: Record<FinishReason, string> = {
   length: "length",
 };
 
-export interface Envelope {
+interface Envelope {
   id: string;
   object: string;
   created: number;

@@ -26,7 +26,7 @@ export const space = optional(
 );
 const comma = sequence(",", space);
 
-export interface Property {
+interface Property {
   name: string;
   schema: unknown;
   required: boolean;

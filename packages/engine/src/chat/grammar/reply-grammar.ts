@@ -3,8 +3,18 @@
 import type { JsonSchema, Tool } from "../conversation.ts";
 import * as markup from "../markup.ts";
 import { constantsOf, propertiesOf, SchemaGrammar, space } from "./json-schema.ts";
-import { choice, empty, list, literal, members, optional, repeat, type Rule } from "./rules.ts";
-import { sequence, through } from "./rules.ts";
+import {
+  choice,
+  empty,
+  list,
+  literal,
+  members,
+  optional,
+  repeat,
+  type Rule,
+  sequence,
+  through,
+} from "./rules.ts";
 
 export interface ForcedReply {
   thinking: markup.ThinkingState;

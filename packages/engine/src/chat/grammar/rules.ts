@@ -2,7 +2,7 @@
 // a state is the list of ways to go on, and each is built only when a byte reaches it.
 
 /** One way to go on: what follows if this byte comes next. */
-export type Thread = (byte: number) => State;
+type Thread = (byte: number) => State;
 export type State = readonly Thread[];
 /** The state at the start of some text, given the state after it. */
 export type Rule = (then: () => State) => State;
@@ -70,7 +70,7 @@ export function list(
   };
 }
 
-export interface Member {
+interface Member {
   rule: Rule;
   required: boolean;
 }

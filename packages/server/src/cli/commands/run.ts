@@ -4,8 +4,14 @@ import { EngineError, type JsonSchema, parseJson } from "@moraine/engine";
 import { type Command, Option } from "commander";
 import { readText } from "../files.ts";
 import { DEMO_NOTE, load, modelCommand } from "../loading.ts";
-import { addReplyFlags, chatRequest, generationOptions, type ReplyFlags } from "../replying.ts";
-import { showReply, summary } from "../replying.ts";
+import {
+  addReplyFlags,
+  chatRequest,
+  generationOptions,
+  type ReplyFlags,
+  showReply,
+  summary,
+} from "../replying.ts";
 import type { Terminal } from "../terminal.ts";
 
 interface RunFlags extends ReplyFlags {

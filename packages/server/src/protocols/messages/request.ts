@@ -2,26 +2,17 @@
 
 import { stringifyJson, type ChatRequest, type Message } from "@moraine/engine";
 import { z } from "zod";
+import { joinTexts, placeholder, text, textPart } from "../content.ts";
 import {
-  array,
-  check,
   effort,
   generationFields,
   generationOptions,
-  joinTexts,
-  jsonObject,
-  listOf,
-  maybe,
-  name,
   outputLimit,
-  placeholder,
   stopStrings,
-  text,
-  textPart,
   thinkingFields,
   thinkingOptions,
-  variants,
 } from "../fields.ts";
+import { array, check, jsonObject, listOf, maybe, name, nonEmpty, variants } from "../schema.ts";
 import { ToolCatalogue, toolDefinition } from "./tools.ts";
 
 /** The protocol's smallest budget for thinking. */
@@ -72,7 +63,7 @@ const format = maybe(z.object({ type: z.literal("json_schema"), schema: jsonObje
 const schema = generationFields.extend({
   ...thinkingFields.shape,
   system: maybe(text),
-  messages: array(message, 1),
+  messages: nonEmpty(message),
   tools: maybe(array(toolDefinition)),
   tool_choice: maybe(toolChoice),
   max_tokens: outputLimit,

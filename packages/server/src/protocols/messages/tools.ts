@@ -3,7 +3,7 @@
 
 import { stringifyJson, type Tool } from "@moraine/engine";
 import { z } from "zod";
-import { jsonObject, maybe, name } from "../fields.ts";
+import { jsonObject, maybe, name } from "../schema.ts";
 
 export const toolDefinition = z.object({
   type: maybe(z.string()),

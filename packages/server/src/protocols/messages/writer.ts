@@ -1,9 +1,14 @@
 // Anthropic's Messages: the reply as content blocks, and the errors.
 
-import { ContextExceededError, type FinishReason, type Reply } from "@moraine/engine";
+import {
+  ContextExceededError,
+  type FinishReason,
+  type Reply,
+  type ReplyPart,
+} from "@moraine/engine";
 import type { ApiError } from "../../http/api-error.ts";
-import { namedEvent, newId, type ReplyPart, type ReplyWriter } from "../contract.ts";
-import { isObject } from "../fields.ts";
+import { namedEvent, newId, type ReplyWriter } from "../contract.ts";
+import { isObject } from "../schema.ts";
 
 const ERROR_TYPES: Record<number, string> = {
   401: "authentication_error",

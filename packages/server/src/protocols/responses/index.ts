@@ -3,24 +3,25 @@
 import type { AssistantMessage, ChatRequest, Message } from "@moraine/engine";
 import { z } from "zod";
 import { invalidField } from "../../http/api-error.ts";
+import { joinTexts, text } from "../content.ts";
 import type { Protocol } from "../contract.ts";
 import {
-  check,
   generationFields,
   generationOptions,
+  outputLimit,
+  thinkingFields,
+  thinkingOptions,
+} from "../fields.ts";
+import {
+  check,
   isObject,
-  joinTexts,
   jsonObject,
   listOf,
   maybe,
   name,
-  outputLimit,
-  text,
-  thinkingFields,
-  thinkingOptions,
   unsupported,
   variants,
-} from "../fields.ts";
+} from "../schema.ts";
 import { freeTextArguments, modelName, Toolbox, toolList } from "./tools.ts";
 import { ResponsesWriter } from "./writer.ts";
 

@@ -2,7 +2,8 @@
 
 import type { Tool } from "@moraine/engine";
 import { z } from "zod";
-import { array, joinTexts, jsonObject, maybe, name, variants } from "../fields.ts";
+import { joinTexts } from "../content.ts";
+import { array, jsonObject, maybe, name, variants } from "../schema.ts";
 
 const description = maybe(z.string());
 const callable = [
@@ -24,7 +25,7 @@ export const toolList = array(
 );
 
 /** A tool as the client knows it. */
-export interface ToolIdentity {
+interface ToolIdentity {
   name: string;
   namespace?: string;
   custom?: boolean;

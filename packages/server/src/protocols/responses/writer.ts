@@ -1,8 +1,8 @@
 // OpenAI's Responses: the reply as output items.
 
-import type { Reply } from "@moraine/engine";
+import type { Reply, ReplyPart } from "@moraine/engine";
 import type { ApiError } from "../../http/api-error.ts";
-import { namedEvent, newId, unixSeconds, type ReplyPart, type ReplyWriter } from "../contract.ts";
+import { namedEvent, newId, unixSeconds, type ReplyWriter } from "../contract.ts";
 import { openAiError } from "../openai.ts";
 import { FreeTextReader, type Toolbox } from "./tools.ts";
 
