@@ -4,12 +4,11 @@ FROM node:24-bookworm-slim AS node
 
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04 AS build
 COPY --from=node /usr/local /usr/local
-RUN apt-get update && apt-get install -y --no-install-recommends cmake
+RUN apt-get update && apt-get install -y --no-install-recommends build-essential cmake
 WORKDIR /source
 COPY . .
-RUN CI=true MORAINE_CUDA_ARCHS=all npx -y pnpm@10.34.10 build \
- && npx -y pnpm@10.34.10 -r --filter './packages/*' pack --pack-destination /tarballs \
- && npm install --prefix /opt/moraine /tarballs/*.tgz
+RUN CI=true npx -y pnpm@10.34.10 release \
+ && npm install --prefix /opt/moraine --ignore-scripts /source/.cache/release/*.tgz
 
 # The kernels are in the packages and the container runtime brings the driver, so this stage needs
 # no CUDA library. It shares the build's distribution, whose C library the addons were linked with.

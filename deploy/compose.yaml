@@ -1,11 +1,17 @@
 # MODELS=/srv/models MODEL=model.gguf MORAINE_API_KEY=… docker compose -f deploy/compose.yaml up
 
+name: moraine
+
 services:
   moraine:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    command: ["/models/${MODEL:?name a GGUF file in MODELS}", "--context", "${CONTEXT:-32768}"]
+    command:
+      - /models/${MODEL:?name a GGUF file in MODELS}
+      - --context=${CONTEXT:-32768}
+      # Without this, a container that cannot reach its GPU would serve from the CPU.
+      - --device=cuda
     environment:
       MORAINE_API_KEY: ${MORAINE_API_KEY:?choose a key}
     volumes:
