@@ -1,7 +1,9 @@
-import { execFile } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
 import { copyFile, mkdir, mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { text as readAll } from "node:stream/consumers";
 import { promisify } from "node:util";
 import { DEMO_MODEL } from "@moraine/engine";
 import { afterAll, describe, expect, test, vi } from "vitest";
@@ -240,6 +242,15 @@ test.for([true, false])("a slow step draws a bar only on a terminal: %s", (isTTY
   clock.mockRestore();
   expect(/Loading \[.*\] 50%/.test(output.stderr)).toBe(isTTY);
   expect(output.stdout).toBe("");
+});
+
+test("a reply is finished though nobody reads the log", async () => {
+  const main = ["--conditions=@moraine/source", "--import=tsx", "packages/server/src/cli/main.ts"];
+  const child = spawn(process.execPath, [...main, "chat", ...SMALL], { cwd: ROOT });
+  child.stderr.destroy();
+  child.stdin.end(QUESTION);
+  const [stdout, [code]] = await Promise.all([readAll(child.stdout), once(child, "close")]);
+  expect([code, stdout]).toEqual([0, expect.stringMatching(/\w+.*\n$/)]);
 });
 
 test("the launcher of a checkout that is not built says how to build it", async () => {
