@@ -16,6 +16,7 @@ export interface TokenMask {
 const NEGLIGIBLE = 1e-10;
 /** Up to this top-k, insertion beats sorting. */
 const SHORT_RANKING = 128;
+const BAND_DEPTHS = [6, 10, 14, 20, 32, Infinity];
 
 /** Some tokens' scores. Without `ids`, a score's index is its token. */
 interface Field {
@@ -89,12 +90,27 @@ export class TokenSampler implements Sampler {
     const { seed } = this.#settings;
     const first = this.#draw(field, uniform(seed, position));
     if (first === undefined || !this.#mask || this.#mask.allows(first)) return first;
-
-    const { scores, ids } = field;
-    for (let i = 0; i < scores.length; i++) {
-      if (!this.#mask.allows(ids ? ids[i] : i)) scores[i] = -Infinity;
-    }
+    this.#strikeRefused(field, this.#mask);
     return this.#draw(field, uniform(seed, position, 1));
+  }
+
+  /** Asking is slow, so it goes down in bands of scores, until no lower token could be drawn. */
+  #strikeRefused({ scores, ids }: Field, mask: TokenMask): void {
+    const top = largest(scores);
+    let [allowed, bestAllowed, asked] = [0, -Infinity, Infinity];
+    for (const depth of BAND_DEPTHS) {
+      for (let i = 0; i < scores.length; i++) {
+        if (!(scores[i] >= top - depth && scores[i] < asked)) continue;
+        if (mask.allows(ids ? ids[i] : i)) {
+          allowed++;
+          bestAllowed = Math.max(bestAllowed, scores[i]);
+        } else {
+          scores[i] = -Infinity;
+        }
+      }
+      asked = top - depth;
+      if (allowed >= this.#topK || asked <= bestAllowed - this.#reach) return;
+    }
   }
 
   #draw(field: Field, random: number): number | undefined {
@@ -118,6 +134,12 @@ export class TokenSampler implements Sampler {
   }
 }
 
+function largest(scores: Float32Array): number {
+  let best = -Infinity;
+  for (let i = 0; i < scores.length; i++) if (scores[i] > best) best = scores[i];
+  return best;
+}
+
 /** Fills `ranking` with the best scores, best first. */
 function rankByInsertion(scores: Float32Array, ranking: Float32Array): Float32Array {
   const last = ranking.length - 1;
@@ -136,8 +158,7 @@ function rankByInsertion(scores: Float32Array, ranking: Float32Array): Float32Ar
 
 /** Up to `count` of the scores within `reach` of the best, best first. */
 function rankBySorting(scores: Float32Array, count: number, reach: number): Float32Array {
-  let best = -Infinity;
-  for (let i = 0; i < scores.length; i++) if (scores[i] > best) best = scores[i];
+  const best = largest(scores);
   const near: number[] = [];
   for (let i = 0; i < scores.length; i++) if (scores[i] >= best - reach) near.push(scores[i]);
   return new Float32Array(near).sort().reverse().subarray(0, count);

@@ -94,6 +94,22 @@ describe("from probabilities 0.1, 0.4, 0.2 and 0.3", () => {
   });
 });
 
+test.for([{ topK: 20 }, { minP: 0.01 }])("with %o a mask hears only of the likely", (given) => {
+  // The mask refuses token 0, which is always drawn first. Far above the rest, it spares no asking.
+  const run = (lead) => {
+    let asked = 0;
+    const mask = maskOf((id) => ++asked && id % 3 === 1);
+    const sampler = new TokenSampler({ ...PLAIN, topP: 0.9, ...given }, 3000, mask);
+    const logits = Float32Array.from({ length: 3000 }, (_, id) => (id ? -id / 20 : lead));
+    const tokens = Array.from({ length: 50 }, (_, at) => sampler.pickFromAll(logits.slice(), at));
+    return { tokens, asked };
+  };
+  const [near, far] = [run(8), run(1000)];
+  expect(near.tokens).toEqual(far.tokens);
+  expect(new Set(near.tokens).size).toBeGreaterThan(10);
+  expect(near.asked).toBeLessThan(far.asked / 10);
+});
+
 test("the seed and the position alone decide a draw", () => {
   const draw = (seed, positions) => {
     const sampler = new TokenSampler({ ...PLAIN, seed }, 1000);
