@@ -76,7 +76,10 @@ export function resolveOptions(given: RuntimeOptions): RuntimeOptions {
   const parsed = schema.safeParse(given);
   if (!parsed.success) {
     const [{ path, message }] = parsed.error.issues;
-    throw new EngineError("invalid-option", `option ${path.join(".")}: ${message}`);
+    throw new EngineError(
+      "invalid-option",
+      `${path.length ? `option ${path.join(".")}` : "options"}: ${message}`,
+    );
   }
   const options: RuntimeOptions = parsed.data;
   // An option outranks a variable also through what it implies.
@@ -86,7 +89,10 @@ export function resolveOptions(given: RuntimeOptions): RuntimeOptions {
     options[name as keyof typeof SWITCH_VARIABLES] ??= readSwitch(variable);
   }
   if (options.hcHost && options.hcQ8 === false) {
-    throw new EngineError("invalid-option", "--hc-host needs the Q8_0 copy; drop --no-hc-q8");
+    const [host, q8] = given.hcHost
+      ? ["--hc-host", "--no-hc-q8"]
+      : ["STRATA_HC_HOST=1", "STRATA_HC_Q8=0"];
+    throw new EngineError("invalid-option", `${host} needs the Q8_0 copy; drop ${q8}`);
   }
   if (options.hcHost) options.hcQ8 = true;
   return options;
