@@ -5,15 +5,15 @@
 import { readFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { resolve } from "node:path";
-import { pathToFileURL } from "node:url";
 import { loadModel, type Engine } from "@moraine/engine";
-import { Command, InvalidArgumentError } from "commander";
+import { Command } from "commander";
 import { getLlama, LlamaLogLevel, type LlamaContextSequence, type Token } from "node-llama-cpp";
 import { distance, type Distance } from "../oracle/distance.ts";
 import { oracleLogits } from "../oracle/llama.ts";
-import { median } from "./filler.ts";
+import { median } from "../statistics.ts";
+import { count } from "./harness/command.ts";
 
-export interface CpuPeerOptions {
+interface CpuPeerOptions {
   threads: number;
   promptTokens: number;
   decodeTokens: number;
@@ -28,7 +28,7 @@ interface Rates {
   decode: number[];
 }
 
-export interface CpuPeerResult {
+interface CpuPeerResult {
   moraine: Rates;
   peer: Rates;
   distance?: Distance & { tokens: number };
@@ -70,7 +70,7 @@ async function compareLogits(engine: Engine, path: string, text: string, threads
   return { tokens: tokens.length, ...distance(expected, rows) };
 }
 
-export async function benchCpuPeer(path: string, options: CpuPeerOptions): Promise<CpuPeerResult> {
+async function benchCpuPeer(path: string, options: CpuPeerOptions): Promise<CpuPeerResult> {
   const { threads, promptTokens, decodeTokens, text } = options;
   const context = Math.max(promptTokens + decodeTokens, COMPARED_TOKENS) + SPARE_CONTEXT;
   await using engine = await loadModel(path, { device: "cpu", threads, context, draft: "off" });
@@ -114,22 +114,15 @@ function report(result: CpuPeerResult): void {
   console.log(`Over ${tokens} tokens: mean KL ${meanKl.toPrecision(2)}, ${agreement}`);
 }
 
-function count(text: string): number {
-  if (/^[1-9]\d*$/.test(text)) return Number(text);
-  throw new InvalidArgumentError("It must be a whole number above 0.");
-}
-
-if (import.meta.url === pathToFileURL(process.argv[1]).href) {
-  await new Command("cpu-peer")
-    .argument("<model>", "a GGUF file")
-    .option("--text <file>", `compare the logits of its first ${COMPARED_TOKENS} tokens`)
-    .option("--threads <n>", "for each engine", count, availableParallelism())
-    .option("--prompt-tokens <n>", "in each run", count, 512)
-    .option("--decode-tokens <n>", "in each run", count, 128)
-    .option("--runs <n>", "of each engine", count, 5)
-    .action(async (model: string, options: CpuPeerOptions) => {
-      const text = options.text && (await readFile(options.text, "utf8"));
-      report(await benchCpuPeer(model, { ...options, text }));
-    })
-    .parseAsync();
-}
+await new Command("cpu-peer")
+  .argument("<model>", "a GGUF file")
+  .option("--text <file>", `compare the logits of its first ${COMPARED_TOKENS} tokens`)
+  .option("--threads <n>", "for each engine", count, availableParallelism())
+  .option("--prompt-tokens <n>", "in each run", count, 512)
+  .option("--decode-tokens <n>", "in each run", count, 128)
+  .option("--runs <n>", "of each engine", count, 5)
+  .action(async (model: string, options: CpuPeerOptions) => {
+    const text = options.text && (await readFile(options.text, "utf8"));
+    report(await benchCpuPeer(model, { ...options, text }));
+  })
+  .parseAsync();

@@ -4,6 +4,7 @@
 import { pathToFileURL } from "node:url";
 import { cudaAvailable, openCudaDevice, openHostDevice, type Device } from "@moraine/cuda-runtime";
 import { openExpertCache, type BlockSource } from "@moraine/expert-cache";
+import { median } from "../statistics.ts";
 import { markdownTable } from "./harness/format.ts";
 
 export interface ExchangeBenchOptions {
@@ -88,7 +89,7 @@ async function timeArm(
       times.push(performance.now() - start);
     }
     return {
-      milliseconds: times.slice(WARM_UP_BATCHES).toSorted((a, b) => a - b)[batches >> 1],
+      milliseconds: median(times.slice(WARM_UP_BATCHES)),
       hostCopyBytes: cache.counters.hostCopyBytes / times.length,
     };
   } finally {

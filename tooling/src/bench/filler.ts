@@ -15,7 +15,3 @@ export function filler(seed: string, words: number): string {
   const word = (): string => pick("bcdfghlmnprstw") + pick("aeiou") + pick("bdgmnprstx");
   return Array.from({ length: words }, word).join(" ");
 }
-
-export function median(values: readonly number[]): number {
-  return values.toSorted((a, b) => a - b)[values.length >> 1];
-}

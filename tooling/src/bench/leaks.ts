@@ -9,6 +9,7 @@ import { runInNewContext } from "node:vm";
 import { type Device, openCudaDevice } from "@moraine/cuda-runtime";
 import { DEMO_MODEL, loadModel, type LoadOptions, planModel } from "@moraine/engine";
 import { Command } from "commander";
+import { jsonOptions } from "./harness/command.ts";
 
 const KIB = 1024;
 /** Rounds that are not judged: the compiler and Node's own threads settle in them. */
@@ -26,7 +27,7 @@ const ALLOWANCE = {
 };
 type Quantity = keyof typeof ALLOWANCE;
 
-export interface Trend {
+interface Trend {
   readonly quantity: Quantity;
   /** The least value in the first third of the rounds, and in the last. A leak raises that floor. */
   readonly early: number;
@@ -94,12 +95,7 @@ async function main(): Promise<void> {
   const command = new Command("leaks")
     .argument("[model]", "a GGUF file", DEMO_MODEL)
     .option("--rounds <n>", "how often to load it", Number, 50)
-    .option(
-      "--options <json>",
-      'for loadModel, such as {"device":"cuda"}',
-      (text) => JSON.parse(text),
-      {},
-    )
+    .addOption(jsonOptions())
     .parse();
   const [model] = command.processedArgs as [string];
   const { rounds, options } = command.opts<{ rounds: number; options: LoadOptions }>();

@@ -2,8 +2,9 @@
 // See docs/benchmarks.md.
 
 import { execFileSync } from "node:child_process";
+import { mean } from "../statistics.ts";
 import * as cli from "./harness/command.ts";
-import { markdownTable, mean, percent, spread, verdict } from "./harness/format.ts";
+import { markdownTable, percent, spread, verdict } from "./harness/format.ts";
 import { runFresh } from "./harness/fresh.ts";
 import { progress, type Results } from "./harness/results.ts";
 import { loadForTiming, timeRequest, WARM_UP, type Timing } from "./harness/workload.ts";

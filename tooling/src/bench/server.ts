@@ -3,26 +3,38 @@
 
 import { fork } from "node:child_process";
 import { once } from "node:events";
-import { DEMO_MODEL, loadModel, type Engine } from "@moraine/engine";
+import { DEMO_MODEL, loadModel, type LoadOptions } from "@moraine/engine";
 import { serve } from "@moraine/server";
-import { modelCommand, runtimeOptions } from "../../../packages/server/src/cli/loading.ts";
-import { filler, median } from "./filler.ts";
+import { Command } from "commander";
+import { median } from "../statistics.ts";
+import { filler } from "./filler.ts";
+import { count, jsonOptions, positive } from "./harness/command.ts";
 import type { StreamOrder, StreamTiming } from "./stream-client.ts";
 
 type Turn = { role: "user" | "assistant"; content: string };
 
-const program = modelCommand("server", "time streaming and follow-ups through HTTP")
-  .option("--decode-tokens <n>", "tokens of each timed reply", Number, 384)
-  .option("--conversation-tokens <n>", "the long conversation; 0 leaves it out", Number, 16_000)
-  .option("--follow-up-tokens <n>", "each new message in it", Number, 50)
-  .option("--repeat <n>", "runs of each measurement", Number, 5)
-  .parse();
-const flags =
-  program.opts<
-    Record<"decodeTokens" | "conversationTokens" | "followUpTokens" | "repeat", number>
-  >();
+interface Flags {
+  vramGib?: number;
+  options: LoadOptions;
+  decodeTokens: number;
+  conversationTokens: number;
+  followUpTokens: number;
+  repeat: number;
+}
 
-await using engine: Engine = await loadModel(program.args[0] ?? DEMO_MODEL, runtimeOptions(flags));
+const program = new Command("server")
+  .argument("[model]", "a GGUF file", DEMO_MODEL)
+  .option("--vram-gib <n>", "the budget", positive)
+  .addOption(jsonOptions())
+  .option("--decode-tokens <n>", "tokens of each timed reply", count, 384)
+  .option("--conversation-tokens <n>", "the long conversation; 0 leaves it out", Number, 16_000)
+  .option("--follow-up-tokens <n>", "each new message in it", count, 50)
+  .option("--repeat <n>", "runs of each measurement", count, 5)
+  .parse();
+const [model] = program.processedArgs as [string];
+const flags = program.opts<Flags>();
+
+await using engine = await loadModel(model, { vramGib: flags.vramGib, ...flags.options });
 await using server = await serve(engine, { port: 0 });
 const client = fork(new URL("stream-client.ts", import.meta.url));
 client.on("exit", (code) => code && process.exit(code));

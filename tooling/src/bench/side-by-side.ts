@@ -4,11 +4,12 @@
 import { writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { basename } from "node:path";
-import { openGguf } from "@moraine/gguf";
+import { mean } from "../statistics.ts";
 import * as cli from "./harness/command.ts";
-import { figure, gib, mean } from "./harness/format.ts";
+import { figure, gib } from "./harness/format.ts";
 import { runFresh } from "./harness/fresh.ts";
 import { progress, type Results } from "./harness/results.ts";
+import { metadataOf } from "./harness/workload.ts";
 import { CELLS } from "./side-by-side/cells.ts";
 import { runPeer } from "./side-by-side/peer.ts";
 import { drawChart, formatTable, type Entry } from "./side-by-side/report.ts";
@@ -49,9 +50,8 @@ function moraine(model: string, flags: Flags): Contender {
 }
 
 async function peer(server: string, model: string, flags: Flags): Promise<Contender> {
-  const file = await openGguf(model);
-  const vocabularySize = (file.metadata.get("tokenizer.ggml.tokens") as string[]).length;
-  await file.close();
+  const vocabularySize = ((await metadataOf(model)).get("tokenizer.ggml.tokens") as string[])
+    .length;
   const settings = (cell: string): string => {
     const { peerFlags, threads = flags.threads ?? availableParallelism() } = CELLS[cell];
     return `-c ${flags.context} -t ${threads} ${peerFlags} ${flags.peerFlags ?? ""}`.trim();

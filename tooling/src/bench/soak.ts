@@ -5,8 +5,9 @@ import { fork } from "node:child_process";
 import { on, once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
+import { median } from "../statistics.ts";
 import { startChildServer } from "./child-server.ts";
-import { filler, median, seeded } from "./filler.ts";
+import { filler, seeded } from "./filler.ts";
 import { SoakRequests, type Probe } from "./soak-requests.ts";
 
 const HANG_MILLISECONDS = 120_000;

@@ -3,16 +3,17 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll } from "vitest";
+import type { SyntheticOptions } from "../../src/synth/spec.ts";
 import { writeSyntheticModel } from "../../src/synth/write.ts";
 
 export const ON_CPU =
   "--device cpu --cache-slots 24 --threads 1 --prompt-tokens 40 --decode-tokens 8";
 
 /** A folder with a tiny model, for the tests of one file. */
-export function useFolder() {
+export function useFolder(options?: SyntheticOptions) {
   const folder = mkdtempSync(join(tmpdir(), "moraine-bench-"));
   const model = join(folder, "tiny.gguf");
-  beforeAll(async () => void (await writeSyntheticModel(model)));
+  beforeAll(async () => void (await writeSyntheticModel(model, options)));
   afterAll(() => rmSync(folder, { recursive: true }));
   return { model, path: (name: string) => join(folder, name) };
 }

@@ -56,6 +56,7 @@ test("the table marks a miss, a budget exceeded and figures of different runs", 
     "| Start to first token, 12 GiB | 5.0 s | 30.0 s | 6.00× | 3× | yes | – / – | – / – |",
   ]);
   expect(drawChart(entries)).not.toContain("24 GiB");
+  expect(drawChart(entries)).toContain("† The two engines");
 });
 
 test("a later run replaces results and failures, and a foreign file is left alone", async () => {

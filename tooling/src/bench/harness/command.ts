@@ -39,6 +39,13 @@ export function loadOptions({ device, cacheSlots, threads, context }: CommonFlag
   return { device, cacheSlots, threads, context };
 }
 
+/** For the scripts that take any option of `loadModel`. */
+export function jsonOptions(): Option {
+  return new Option("--options <json>", 'for loadModel, such as {"device":"cuda"}')
+    .argParser((text) => JSON.parse(text) as LoadOptions)
+    .default({});
+}
+
 export function benchCommand(name: string, { context = 32_768, limit = 120 } = {}): Command {
   return new Command(name)
     .argument("[model]", "a GGUF file; without one, only the report of earlier runs is printed")
@@ -53,7 +60,7 @@ export function benchCommand(name: string, { context = 32_768, limit = 120 } = {
     .option("--limit <seconds>", "after which a process is given up", positive, limit);
 }
 
-export interface Benchmark<Flags, Entry> {
+interface Benchmark<Flags, Entry> {
   command: Command;
   measure: (model: string, flags: Flags, results: Results<Entry>) => Promise<void>;
   /** Markdown paragraphs. */

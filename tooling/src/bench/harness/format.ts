@@ -1,9 +1,8 @@
 // Figures and tables in Markdown.
 
-export const GIB = 2 ** 30;
+import { mean } from "../../statistics.ts";
 
-export const mean = (values: readonly number[]): number =>
-  values.reduce((sum, value) => sum + value, 0) / values.length;
+export const GIB = 2 ** 30;
 
 export const whole = (value: number): string => Math.round(value).toLocaleString("en");
 export const figure = (value: number): string => (value < 100 ? value.toFixed(1) : whole(value));

@@ -1,6 +1,7 @@
 // The request that every GPU benchmark times: random prompt tokens, then sampled ones.
 
 import { loadModel, type Counters, type Engine, type LoadOptions } from "@moraine/engine";
+import { openGguf, type GgufModel } from "@moraine/gguf";
 import { seeded } from "../filler.ts";
 import { progress } from "./results.ts";
 
@@ -35,6 +36,12 @@ export function randomPrompt({ seed, promptTokens }: Request, vocabularySize: nu
   return Array.from({ length: promptTokens }, () => Math.floor(0.8 * vocabularySize * random()));
 }
 
+export async function metadataOf(model: string): Promise<GgufModel["metadata"]> {
+  const file = await openGguf(model);
+  await file.close();
+  return file.metadata;
+}
+
 export function loadForTiming(model: string, options: LoadOptions): Promise<Engine> {
   const log = (line: string): void => {
     if (!/^prompt cache|--no-hc-q8/.test(line)) progress(`engine: ${line}`);
@@ -42,7 +49,7 @@ export function loadForTiming(model: string, options: LoadOptions): Promise<Engi
   return loadModel(model, { draft: "off", promptCacheGib: 0, log, ...options });
 }
 
-export interface TimingOptions {
+interface TimingOptions {
   /** In place of the random one. */
   prompt?: readonly number[];
   /** The rates cover only this many of the generated tokens. */

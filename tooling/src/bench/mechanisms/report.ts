@@ -1,9 +1,10 @@
 // The tables of the mechanisms' benchmark, and whether each target holds.
 
 import type { Distance } from "../../oracle/distance.ts";
+import { mean } from "../../statistics.ts";
 import { formatExchangeTable, type ExchangeTiming } from "../exchange.ts";
 import * as format from "../harness/format.ts";
-import { figure, gib, mean, percent, whole } from "../harness/format.ts";
+import { figure, gib, percent, whole } from "../harness/format.ts";
 import type { Peaks } from "../harness/memory.ts";
 import { ARMS, type Arm, type ArmResult, type Slots } from "./tasks.ts";
 
@@ -21,7 +22,7 @@ export type Entry =
   | { kind: "exchange"; timings: ExchangeTiming[] };
 
 /** A row of the last table. Without `holds` it has no target. */
-export interface Finding {
+interface Finding {
   subject: string;
   measured: string;
   holds?: boolean;

@@ -50,7 +50,7 @@ function slotsOf({ slots, vram, ram }: MemoryPlan): Slots {
   return { slots, slotBytes: entry?.bytes ?? 0 };
 }
 
-export interface ArmJob {
+interface ArmJob {
   request: Request;
   timedTokens: number;
   /** Further prompts to time, for the arms whose prompt rates are compared. */

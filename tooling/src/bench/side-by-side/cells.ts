@@ -19,11 +19,17 @@ export interface Cell {
 const cached = (cacheMib: number, batch: number): string =>
   `-cmoe -lm none --moe-cache-mib ${cacheMib} -ub ${batch} -b ${batch}`;
 
+/**
+ * Sampling on the GPU speeds decoding. It is not for prompts: it makes the server allocate its
+ * compute buffers anew at each request, within the prompt's time.
+ */
+const decoding = (flags: string): string => `${flags} -bs`;
+
 const DECODE = {
   workload: "q2_0",
   metric: "decode",
   vramGib: 12,
-  peerFlags: cached(6300, 2048),
+  peerFlags: decoding(cached(6300, 2048)),
   target: 2.5,
 } as const;
 
@@ -49,15 +55,20 @@ export const CELLS: Record<string, Cell> = {
     ...DECODE,
     label: "Decode, 12 GiB, IQ3_XXS mix",
     workload: "iq3_xxs",
-    peerFlags: cached(5600, 2048),
+    peerFlags: decoding(cached(5600, 2048)),
     target: 1.5,
   },
-  "decode-24": { ...DECODE, label: "Decode, 24 GiB", vramGib: 24, peerFlags: cached(17200, 4096) },
+  "decode-24": {
+    ...DECODE,
+    label: "Decode, 24 GiB",
+    vramGib: 24,
+    peerFlags: decoding(cached(17200, 4096)),
+  },
   "decode-all": {
     ...DECODE,
     label: "Decode, all in VRAM",
     vramGib: undefined,
-    peerFlags: "-ub 4096 -b 4096",
+    peerFlags: decoding("-ub 4096 -b 4096"),
   },
   "prompt-256": prompt(256, cached(3500, 4096), 2),
   "prompt-4096": prompt(4096, cached(3500, 4096), 2),

@@ -26,12 +26,11 @@ interface Timings {
  * For every cell. Without checkpoints (-ctxcp) it reads a prompt in whole batches, and without
  * fitting it starts sooner. At verbosity 4 it logs its hit rate.
  */
-const COMMON_FLAGS = "-np 1 -ngl 99 -fa on -bs -fit off -ctxcp 0 -cram 0 -lv 4".split(" ");
+const COMMON_FLAGS = "-np 1 -ngl 99 -fa on -fit off -ctxcp 0 -cram 0 -lv 4".split(" ");
 const HIT_RATE = /moe_cache: ubatch <= .*hit rate = ([\d.]+)%/;
+/** Logged once the model is loaded. */
+const LISTENING = /listening on (http:\/\/127\.0\.0\.1:\d+)/;
 const SECONDS_TO_STOP = 10;
-
-/** The server fails a reply that is not UTF-8, so the tokens of single high bytes are banned. */
-const BANNED = Array.from({ length: 128 }, (_, i) => [128 + i, false]);
 
 async function complete(url: string, request: Request, vocabularySize: number): Promise<Rates> {
   const response = await fetch(`${url}/completion`, {
@@ -47,7 +46,6 @@ async function complete(url: string, request: Request, vocabularySize: number): 
       min_p: SAMPLING.minP,
       ignore_eos: true,
       cache_prompt: false,
-      logit_bias: BANNED,
     }),
   });
   if (!response.ok) throw new Error(`status ${response.status}: ${await response.text()}`);
@@ -56,16 +54,6 @@ async function complete(url: string, request: Request, vocabularySize: number): 
     throw new Error(`it read ${timings.prompt_n} tokens and generated ${timings.predicted_n}`);
   }
   return { promptRate: timings.prompt_per_second, decodeRate: timings.predicted_per_second };
-}
-
-/** It answers 503 while it loads. */
-async function untilHealthy(url: string): Promise<void> {
-  for (;;) {
-    const response = await fetch(`${url}/health`);
-    await response.arrayBuffer();
-    if (response.status !== 503) return;
-    await sleep(50);
-  }
 }
 
 /** Its hit rate covers all decoding since the start, because it is logged only at the end. */
@@ -84,7 +72,7 @@ export async function runPeer(job: PeerJob, onSample: (sample: Sample) => void) 
   const listening = new Promise<string>((resolve) => {
     const read = (line: string): void => {
       lastLines = [...lastLines.slice(-7), line.slice(0, 200)];
-      const url = /listening on (http:\/\/127\.0\.0\.1:\d+)/.exec(line)?.[1];
+      const url = LISTENING.exec(line)?.[1];
       if (url) resolve(url);
       const hits = HIT_RATE.exec(line)?.[1];
       if (hits === undefined) return;
@@ -95,7 +83,6 @@ export async function runPeer(job: PeerJob, onSample: (sample: Sample) => void) 
   });
   const measure = async (): Promise<undefined> => {
     const url = await listening;
-    await untilHealthy(url);
     const time = (request: Request) => complete(url, request, job.vocabularySize);
     for await (const sample of runTrials(job.trials, time)) onSample(sample);
   };

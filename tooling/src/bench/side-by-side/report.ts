@@ -1,5 +1,6 @@
 // The table and the chart of the comparison with llama.cpp.
 
+import { mean } from "../../statistics.ts";
 import * as format from "../harness/format.ts";
 import { CELLS, type Cell } from "./cells.ts";
 
@@ -30,7 +31,7 @@ function rowsOf(entries: readonly Entry[]): Row[] {
       entries.find((entry) => entry.cell === name && entry.engine === engine),
     );
     if (!ours || !theirs) return ours || theirs ? [{ cell, ours, theirs }] : [];
-    const ratio = format.mean(ours.values) / format.mean(theirs.values);
+    const ratio = mean(ours.values) / mean(theirs.values);
     return [{ cell, ours, theirs, ratio: cell.metric === "start" ? 1 / ratio : ratio }];
   });
 }
@@ -38,6 +39,9 @@ function rowsOf(entries: readonly Entry[]): Row[] {
 const isMixed = ({ ours, theirs }: Row): boolean => !!ours && !!theirs && ours.run !== theirs.run;
 const ratioText = (row: Row): string =>
   row.ratio === undefined ? "" : `${row.ratio.toFixed(2)}×${isMixed(row) ? " †" : ""}`;
+
+const footnotes = (rows: readonly Row[]): string[] =>
+  rows.some(isMixed) ? ["† The two engines were measured in different runs."] : [];
 
 function tableRow(row: Row): string[] {
   const { cell, ratio } = row;
@@ -62,11 +66,11 @@ export function formatTable(entries: readonly Entry[]): string[] {
   return [
     format.markdownTable(header, rows.map(tableRow)),
     "Rates are tokens a second: the mean and the range. Pairs are Moraine / llama.cpp.",
-    ...(rows.some(isMixed) ? ["† The two engines were measured in different runs."] : []),
+    ...footnotes(rows),
   ];
 }
 
-const CHART = { width: 720, barsAt: 290, longestBar: 330, rowHeight: 38, top: 38 };
+const CHART = { width: 720, barsAt: 290, longestBar: 300, rowHeight: 38, top: 38 };
 const COLOURS = { ours: "#1f6feb", theirs: "#afb8c1" };
 
 /** Each cell's speed as a multiple of the peer's. */
@@ -82,8 +86,7 @@ export function drawChart(entries: readonly Entry[]): string {
   const shapes = rows.flatMap((row, index) => {
     const y = top + index * rowHeight;
     const [ours, theirs] = [row.ours!, row.theirs!].map(
-      ({ values }) =>
-        format.figure(format.mean(values)) + (row.cell.metric === "start" ? " s" : ""),
+      ({ values }) => format.figure(mean(values)) + (row.cell.metric === "start" ? " s" : ""),
     );
     return [
       `<text x="${barsAt - 10}" y="${y + 18}" text-anchor="end">${row.cell.label}</text>`,
@@ -91,7 +94,11 @@ export function drawChart(entries: readonly Entry[]): string {
       bar(barsAt, y + 15, Math.round(scale), COLOURS.theirs, theirs),
     ];
   });
-  const height = top + rows.length * rowHeight;
+  const bottom = top + rows.length * rowHeight;
+  const notes = footnotes(rows).map(
+    (note) => `<text x="${barsAt}" y="${bottom + 12}">${note}</text>`,
+  );
+  const height = bottom + 22 * notes.length;
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" viewBox="0 0 ${width} ${height}" font-family="sans-serif" font-size="12">`,
     "<title>Moraine's speed as a multiple of llama.cpp's</title>",
@@ -100,6 +107,7 @@ export function drawChart(entries: readonly Entry[]): string {
     bar(barsAt, 10, 13, COLOURS.ours, "Moraine"),
     bar(barsAt + 90, 10, 13, COLOURS.theirs, "llama.cpp"),
     ...shapes,
+    ...notes,
     "</svg>\n",
   ].join("\n");
 }

@@ -1,6 +1,6 @@
 import { openHostDevice } from "@moraine/cuda-runtime";
 import { expect, test } from "vitest";
-import { benchExchange, formatExchangeTable } from "../src/bench/exchange.ts";
+import { benchExchange, formatExchangeTable } from "../../src/bench/exchange.ts";
 
 test("each arm of the exchange benchmark does its own work", async () => {
   const device = openHostDevice();
