@@ -12,7 +12,7 @@ import type { Link, Move } from "./transfers.ts";
 /** Moves that share an event. Fewer would publish sooner, at the price of more polling. */
 const FLIGHT_MOVES = 32;
 
-export interface LinkOptions {
+interface LinkOptions {
   device: Device;
   source: BlockSource;
   rotate: boolean;
