@@ -1,6 +1,6 @@
 // Runs damaged files through the engine, in a process that `supervise.ts` watches.
 
-import { mkdir, mkdtemp, rm } from "node:fs/promises";
+import { mkdtemp } from "node:fs/promises";
 import { join } from "node:path";
 import { EngineError, loadModel, type LoadOptions } from "@moraine/engine";
 import { GgufError } from "@moraine/gguf";
@@ -21,16 +21,14 @@ export type Report =
   | { readonly event: "ran" | "refused" }
   | { readonly event: "failed"; readonly cause: string };
 
-/** The samples are under a megabyte, so a process this large has believed a damaged number. */
+/** The samples are a megabyte or two, so a process this large has believed a damaged number. */
 const MEMORY_LIMIT_KIB = 2 ** 20;
 
 const LOADING: LoadOptions = { device: "cpu", threads: 1, promptCacheGib: 0 };
 
 /** The token's window starts with a guess, so a draft block runs too. */
 async function generateOneToken(folder: string, sample: Sample): Promise<void> {
-  await rm(folder, { recursive: true });
-  await mkdir(folder);
-  await writeSample(folder, sample);
+  writeSample(folder, sample);
   const draft = sample.draft && join(folder, sample.draft);
   const { cacheSlots } = sample;
   await using engine = await loadModel(join(folder, sample.model), {

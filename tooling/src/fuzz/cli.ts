@@ -17,6 +17,8 @@ interface Flags {
   assignment?: string;
 }
 
+const PROGRESS_SECONDS = 60;
+
 async function work(assignment: Assignment): Promise<void> {
   const { attemptAll } = await import("./attempt.ts");
   // Waiting for each report to leave means that a crash cannot lose the name of its case.
@@ -30,6 +32,11 @@ async function work(assignment: Assignment): Promise<void> {
 async function fuzz({ cases, first, seed, jobs }: Flags): Promise<void> {
   const folder = await mkdtemp(join(tmpdir(), "moraine-fuzz-"));
   const tally = { ran: 0, refused: 0, failed: 0 };
+  const summary = () => `${tally.ran} ran, ${tally.refused} refused, ${tally.failed} failed`;
+  const progress = setInterval(
+    () => console.error(`So far, ${summary()}`),
+    PROGRESS_SECONDS * 1000,
+  );
   const shared = { seed, step: jobs, end: first + cases, folder };
   try {
     await Promise.all(
@@ -38,9 +45,10 @@ async function fuzz({ cases, first, seed, jobs }: Flags): Promise<void> {
       ),
     );
   } finally {
+    clearInterval(progress);
     await rm(folder, { recursive: true, force: true });
   }
-  console.log(`${tally.ran} ran, ${tally.refused} refused, ${tally.failed} failed`);
+  console.log(summary());
   process.exitCode = tally.failed === 0 ? 0 : 1;
 }
 

@@ -1,6 +1,6 @@
 // The sound models that the fuzzer damages: very small ones that between them have every part.
 
-import { writeFile } from "node:fs/promises";
+import { readdirSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { layOutGguf, openGguf, type MetadataEntry, type TensorDescription } from "@moraine/gguf";
 import { planFiles } from "../synth/files.ts";
@@ -107,8 +107,9 @@ export function encode({ metadata, tensors }: SampleFile): { bytes: Buffer; head
   return { bytes, headerBytes: layout.header.length };
 }
 
-export async function writeSample(folder: string, { files }: Sample): Promise<void> {
-  for (const file of files) {
-    await writeFile(join(folder, file.name), file.bytes ?? encode(file).bytes);
-  }
+/** Afterwards `folder` holds this sample alone. */
+export function writeSample(folder: string, { files }: Sample): void {
+  for (const name of readdirSync(folder)) rmSync(join(folder, name));
+  for (const file of files)
+    writeFileSync(join(folder, file.name), file.bytes ?? encode(file).bytes);
 }

@@ -5,7 +5,7 @@ import type { Sample, SampleFile } from "./corpus.ts";
 import { changeBytes, changeMetadata, changeTensor } from "./damage.ts";
 import { Dice } from "./dice.ts";
 
-export interface Mutant {
+interface Mutant {
   readonly sample: Sample;
   /** What was done to it, for a report. */
   readonly changes: readonly string[];
