@@ -1,5 +1,7 @@
 // How far one run's logits are from another's.
 
+import { mean, median } from "../statistics.ts";
+
 export interface Distance {
   /** The largest error of any logit. */
   maxAbs: number;
@@ -34,7 +36,7 @@ function compareRows(expected: Float32Array, actual: Float32Array) {
     throw new RangeError(`Cannot compare ${expected.length} logits with ${actual.length}.`);
   }
   const [p, q] = [softmaxOf(expected), softmaxOf(actual)];
-  const centre = mean(expected);
+  const centre = expected.reduce((sum, logit) => sum + logit, 0) / expected.length;
   let [maxAbs, squaredError, squaredSpread, kl] = [0, 0, 0, 0];
   for (let token = 0; token < expected.length; token++) {
     const error = expected[token] - actual[token];
@@ -53,15 +55,4 @@ function softmaxOf(logits: Float32Array): { top: number; logSum: number } {
   let sum = 0;
   for (const logit of logits) sum += Math.exp(logit - logits[top]);
   return { top, logSum: logits[top] + Math.log(sum) };
-}
-
-function mean(values: Float32Array | number[]): number {
-  let sum = 0;
-  for (const value of values) sum += value;
-  return sum / values.length;
-}
-
-function median(values: number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }

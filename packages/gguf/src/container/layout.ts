@@ -2,8 +2,8 @@
 
 export const MAGIC = "GGUF";
 export const VERSION = 3;
-export const ALIGNMENT_KEY = "general.alignment";
-export const DEFAULT_ALIGNMENT = 32;
+const ALIGNMENT_KEY = "general.alignment";
+const DEFAULT_ALIGNMENT = 32;
 
 /** A header that asks for more is refused before anything is allocated for it. */
 export const HEADER_LIMITS = Object.freeze({

@@ -1,4 +1,4 @@
-export type PullErrorCode =
+type PullErrorCode =
   /** The name is malformed, or does not pick exactly one model. */
   | "invalid-name"
   | "not-found"

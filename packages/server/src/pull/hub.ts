@@ -11,7 +11,7 @@ export interface RemoteFile {
   readonly checksum: { readonly kind: "sha256" | "git-blob"; readonly hex: string };
 }
 
-export interface HubAccess {
+interface HubAccess {
   readonly endpoint: string;
   readonly token?: string | undefined;
   readonly signal?: AbortSignal | undefined;

@@ -7,7 +7,7 @@ import type { Mixer } from "../model.ts";
 import type { Weights } from "../weights.ts";
 import { epsilonOf, widthOf } from "./common.ts";
 
-export interface AttentionOptions {
+interface AttentionOptions {
   readonly rope: Rope;
   /** Whether each head's query is followed by a gate for its output. */
   readonly gated?: boolean;

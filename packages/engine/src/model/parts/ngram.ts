@@ -8,7 +8,7 @@ import type { Weights } from "../weights.ts";
 import { epsilonOf, widthOf } from "./common.ts";
 import { streamsOf } from "./connections.ts";
 
-export interface NgramHash {
+interface NgramHash {
   /** The token that stands in for whatever precedes the start, or precedes itself. */
   readonly boundary: number;
   /** One for each token of the longest n-gram. */
