@@ -1,10 +1,10 @@
-// Measures opening MODEL, dequantising each type, and converting the matrices that match PATTERN.
+// Measures opening MODEL. With PATTERN, also dequantising each type and converting what matches.
 
 import { randomBytes } from "node:crypto";
 import { rm, stat } from "node:fs/promises";
 import { convertToQ8, dequantize, openGguf, rowBytes, TENSOR_TYPES } from "../src/index.ts";
 
-const [path, pattern = "."] = process.argv.slice(2);
+const [path, pattern] = process.argv.slice(2);
 if (!path) {
   console.error("usage: measure.ts MODEL [PATTERN]");
   process.exit(2);
@@ -16,12 +16,19 @@ async function milliseconds(work: () => unknown): Promise<number> {
   return performance.now() - start;
 }
 
-const before = process.cpuUsage();
-const opening = await milliseconds(async () => (await openGguf(path)).close());
-const { user, system } = process.cpuUsage(before);
-console.log(
-  `first open: ${opening.toFixed(0)} ms, ${((user + system) / 1000).toFixed(0)} ms of CPU`,
-);
+async function reportOnce<T>(what: string, work: () => T | Promise<T>): Promise<T> {
+  const [start, before] = [performance.now(), process.cpuUsage()];
+  const result = await work();
+  const { user, system } = process.cpuUsage(before);
+  const [wall, cpu] = [performance.now() - start, (user + system) / 1000];
+  console.log(`${what}: ${wall.toFixed(0)} ms, ${cpu.toFixed(0)} ms of CPU`);
+  return result;
+}
+
+const model = await reportOnce("first open", () => openGguf(path));
+await reportOnce("first use of every value", () => [...model.metadata.values()]);
+await model.close();
+if (pattern === undefined) process.exit();
 
 const out = new Float32Array(2 ** 20);
 for (const type of TENSOR_TYPES) {

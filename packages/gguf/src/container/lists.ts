@@ -1,5 +1,5 @@
 // The items of a metadata array. Passing over them checks that they are there; making values of
-// them, which takes ten times as long for a vocabulary, is a step of its own.
+// them, which takes several times as long for a vocabulary, is a step of its own.
 
 import { u32At } from "../formats/bits.ts";
 import type { Cursor } from "./cursor.ts";
