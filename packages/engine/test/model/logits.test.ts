@@ -12,7 +12,15 @@ import {
   type SyntheticOptions,
 } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
-import { DEVICES, hasCuda, logitsOf, randomTokens, synthetic, withRuntime } from "./support.ts";
+import {
+  DEVICES,
+  hasCuda,
+  isSimulated,
+  logitsOf,
+  randomTokens,
+  synthetic,
+  withRuntime,
+} from "./support.ts";
 
 const POSITIONS = 96; // six times the tiny attention budget
 
@@ -94,7 +102,7 @@ describe.for(DEVICES)("quantised models on $device", ({ device, available }) => 
 describe.skipIf(!hasCuda)("on cuda", () => {
   test("an F32 model", () => expectClose({ types: "F32" }, { device: "cuda", kv: "f32" }));
 
-  test("four layers at the real widths", { timeout: 300_000 }, () =>
+  test("four layers at the real widths", { timeout: isSimulated ? 3_600_000 : 300_000 }, () =>
     expectClose({ preset: "full", dims: { layers: 4, vocab: 4096 } }, { device: "cuda" }, 1),
   );
 });
