@@ -4,14 +4,14 @@
 # none, or with one that is newer than nvcc, it is sm_90 and PTX that any supported card can compile.
 
 find_program(NVCC nvcc HINTS ENV CUDA_PATH ENV CUDA_HOME PATH_SUFFIXES bin NO_CACHE)
-if(NOT NVCC)
-  message(NOTICE "nvcc is not in PATH, CUDA_PATH or CUDA_HOME: this build of the engine is CPU-only")
-  return()
-endif()
-
 execute_process(COMMAND ${NVCC} --version OUTPUT_VARIABLE about)
-if(about MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_LESS 12.0)
-  message(NOTICE "${NVCC} is older than CUDA 12.0: this build of the engine is CPU-only")
+if(NOT about MATCHES "release (1[2-9]|[2-9][0-9])\\.")
+  message(NOTICE "No nvcc 12.0 or later is in PATH, CUDA_PATH or CUDA_HOME: this build is CPU-only")
+  # Kernels of an earlier build could disagree with this one about their arguments.
+  file(GLOB stale ${CMAKE_BINARY_DIR}/Release/*.fatbin)
+  if(stale)
+    file(REMOVE ${stale})
+  endif()
   return()
 endif()
 
