@@ -1,15 +1,12 @@
 // Compares Moraine with llama.cpp on the CPU: rates with equal threads, in alternating runs so that
-// both meet the same machine, and the distance between their logits on a real text.
-// Run it with: tsx --conditions=@moraine/source tooling/src/bench/cpu-peer.ts MODEL --text FILE
+// both meet the same machine.
+// Run it with: tsx --conditions=@moraine/source tooling/src/bench/cpu-peer.ts MODEL
 
-import { readFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { resolve } from "node:path";
-import { loadModel, type Engine } from "@moraine/engine";
+import { loadModel } from "@moraine/engine";
 import { Command } from "commander";
 import { getLlama, LlamaLogLevel, type LlamaContextSequence, type Token } from "node-llama-cpp";
-import { distance, type Distance } from "../oracle/distance.ts";
-import { oracleLogits } from "../oracle/llama.ts";
 import { median } from "../statistics.ts";
 import { count } from "./harness/command.ts";
 
@@ -18,8 +15,6 @@ interface CpuPeerOptions {
   promptTokens: number;
   decodeTokens: number;
   runs: number;
-  /** The text whose logits are compared. */
-  text?: string;
 }
 
 /** Tokens a second, one entry for each run. */
@@ -31,10 +26,8 @@ interface Rates {
 interface CpuPeerResult {
   moraine: Rates;
   peer: Rates;
-  distance?: Distance & { tokens: number };
 }
 
-const COMPARED_TOKENS = 500;
 const SPARE_CONTEXT = 256;
 
 /** The workload of `Engine.bench`: a random prompt, then sampled tokens that never stop. */
@@ -62,17 +55,9 @@ async function timePeer(sequence: LlamaContextSequence, options: CpuPeerOptions,
   };
 }
 
-async function compareLogits(engine: Engine, path: string, text: string, threads: number) {
-  const tokens = (await engine.tokenize(text)).slice(0, COMPARED_TOKENS);
-  const rows: Float32Array[] = [];
-  for await (const row of engine.logits(tokens)) rows.push(row.slice());
-  const expected = await oracleLogits(path, tokens, { kv: "f16", threads });
-  return { tokens: tokens.length, ...distance(expected, rows) };
-}
-
 async function benchCpuPeer(path: string, options: CpuPeerOptions): Promise<CpuPeerResult> {
-  const { threads, promptTokens, decodeTokens, text } = options;
-  const context = Math.max(promptTokens + decodeTokens, COMPARED_TOKENS) + SPARE_CONTEXT;
+  const { threads, promptTokens, decodeTokens } = options;
+  const context = promptTokens + decodeTokens + SPARE_CONTEXT;
   await using engine = await loadModel(path, { device: "cpu", threads, context, draft: "off" });
   await using llama = await getLlama({
     gpu: false,
@@ -95,8 +80,7 @@ async function benchCpuPeer(path: string, options: CpuPeerOptions): Promise<CpuP
     peer.prefill.push(theirs.prefill);
     peer.decode.push(theirs.decode);
   }
-  if (text === undefined) return { moraine, peer };
-  return { moraine, peer, distance: await compareLogits(engine, path, text, threads) };
+  return { moraine, peer };
 }
 
 function report(result: CpuPeerResult): void {
@@ -108,21 +92,15 @@ function report(result: CpuPeerResult): void {
     ratio: (median(result.moraine[phase]) / median(result.peer[phase])).toFixed(2),
   });
   console.table({ prefill: row("prefill"), decode: row("decode") });
-  if (!result.distance) return;
-  const { tokens, meanKl, top1 } = result.distance;
-  const agreement = `the same top token at ${(100 * top1).toFixed(1)}%`;
-  console.log(`Over ${tokens} tokens: mean KL ${meanKl.toPrecision(2)}, ${agreement}`);
 }
 
 await new Command("cpu-peer")
   .argument("<model>", "a GGUF file")
-  .option("--text <file>", `compare the logits of its first ${COMPARED_TOKENS} tokens`)
   .option("--threads <n>", "for each engine", count, availableParallelism())
   .option("--prompt-tokens <n>", "in each run", count, 512)
   .option("--decode-tokens <n>", "in each run", count, 128)
   .option("--runs <n>", "of each engine", count, 5)
   .action(async (model: string, options: CpuPeerOptions) => {
-    const text = options.text && (await readFile(options.text, "utf8"));
-    report(await benchCpuPeer(model, { ...options, text }));
+    report(await benchCpuPeer(model, options));
   })
   .parseAsync();
