@@ -22,7 +22,6 @@ void apply(Warp& warp, const Instruction& instruction, Result (Function::*)(Argu
     results[lane] = to_bits(Function{}(from_bits<Arguments>((*inputs[kIndex])[lane])...));
   };
   if (warp.active != kAllLanes) return warp.for_each_lane(compute);
-#pragma GCC ivdep
   for (int lane = 0; lane < kLanes; ++lane) compute(lane);
 }
 
