@@ -66,7 +66,7 @@ export async function loadRuntime(
 ): Promise<Runtime> {
   const options = resolveOptions(given);
   const description = await describe(file, options);
-  const gpu = await openGpu(options);
+  const gpu = await openGpu(options, hooks.log);
   const device = gpu ?? openHostDevice(hostOptions);
   const undos: (() => void | Promise<void>)[] = [() => device.close()];
   /** Takes every step, also after one has failed. */

@@ -3,7 +3,7 @@
 import { cudaAvailable, openCudaDevice, type CudaDevice } from "@moraine/cuda-runtime";
 import { kernelsAreBuilt } from "../backend/cuda/kernels.ts";
 import { EngineError } from "../errors.ts";
-import type { RuntimeOptions } from "../options.ts";
+import type { LoadHooks, RuntimeOptions } from "../options.ts";
 import { freeRam } from "./free-ram.ts";
 import { GIB, MIB } from "./sizes.ts";
 
@@ -24,11 +24,15 @@ const LATE_BYTES = 112 * MIB;
 
 /** Why CUDA cannot be used, if it cannot. */
 export function cudaObstacle(): string | undefined {
-  if (!kernelsAreBuilt()) return "this build has no CUDA kernels (nvcc was not found)";
+  if (!kernelsAreBuilt()) return "this build has no CUDA kernels (it found no nvcc 12 or later)";
   return cudaAvailable() ? undefined : "no NVIDIA driver or GPU was found";
 }
 
-export async function openGpu({ device }: RuntimeOptions): Promise<CudaDevice | undefined> {
+/** Where a GPU is there or was counted on, `log` hears why it goes unused. */
+export async function openGpu(
+  { device, vramGib }: RuntimeOptions,
+  log?: LoadHooks["log"],
+): Promise<CudaDevice | undefined> {
   if (device === "cpu") return undefined;
   let obstacle = cudaObstacle();
   if (!obstacle) {
@@ -38,6 +42,8 @@ export async function openGpu({ device }: RuntimeOptions): Promise<CudaDevice | 
     await gpu.close();
   }
   if (device === "cuda") throw new EngineError("unsupported", `CUDA is not available: ${obstacle}`);
+  if (vramGib || cudaAvailable())
+    log?.(`This runs on the CPU, since ${obstacle}; see "moraine doctor".`);
   return undefined;
 }
 

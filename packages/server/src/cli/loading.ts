@@ -89,16 +89,12 @@ export async function load(
 ): Promise<Engine> {
   const options = runtimeOptions(flags);
   try {
-    const engine = await loadModel(model ?? DEMO_MODEL, {
+    return await loadModel(model ?? DEMO_MODEL, {
       ...options,
       onProgress: terminal.progress("Loading"),
       log: terminal.log,
       ...overrides,
     });
-    if (options.vramGib && options.device !== "cpu" && engine.plan.device === "cpu") {
-      terminal.log('No GPU can be used, so this runs on the CPU; "moraine doctor" says why.');
-    }
-    return engine;
   } finally {
     terminal.clearProgress();
   }

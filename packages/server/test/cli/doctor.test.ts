@@ -62,6 +62,15 @@ test("a run that was given VRAM and finds no GPU points here", async () => {
   expect((await moraine([...args, "--device", "cpu"])).stderr).not.toContain("doctor");
 });
 
+test("so does a run that leaves a GPU unused, but not one on a machine without any", async () => {
+  const args = ["run", "-p", "Hi", "-n", "1", "--threads", "1"];
+  vi.stubEnv("MORAINE_CUDA_DRIVER", "libabsent.so");
+  expect((await moraine(args)).stderr).not.toContain("doctor");
+  vi.stubEnv("MORAINE_CUDA_DRIVER", fileURLToPath(SIMULATOR));
+  vi.stubEnv("MORAINE_SIMULATED_SM", "75");
+  expect((await moraine(args)).stderr).toMatch(/on the CPU, since .*(older|no CUDA kernels)/);
+});
+
 test("it measures a GPU, and fails if that cannot run this build", async () => {
   vi.stubEnv("MORAINE_CUDA_DRIVER", fileURLToPath(SIMULATOR));
   vi.stubEnv("MORAINE_SIMULATED_SM", "75");
