@@ -12,13 +12,12 @@ import type { Generation, Reply, ReplyEvent } from "./chat/reply.ts";
 import type { ChatRequest, CompletionRequest, GenerationOptions } from "./chat/request.ts";
 import { EngineError } from "./errors.ts";
 import type { MemoryPlan } from "./plan/memory-plan.ts";
+import { GIB } from "./plan/sizes.ts";
 import { PromptCache } from "./reuse/prompt-cache.ts";
 import type { Runtime } from "./sequence/contract.ts";
 import type { Tokenizer } from "./text/tokenizer.ts";
 import type { Metadata } from "./text/vocabulary.ts";
 import { Turns } from "./turns.ts";
-
-const GIB = 2 ** 30;
 
 interface EngineParts {
   name: string;

@@ -1,7 +1,7 @@
 // Holds Moraine on the CPU to llama.cpp, on one model and one text: its tokens, then its logits.
 
-import { loadModel, type Engine } from "@moraine/engine";
-import { distance, type Distance } from "./distance.ts";
+import { loadModel } from "@moraine/engine";
+import { distance, logitsOf, type Distance } from "./distance.ts";
 import { oracleLogits, oracleTokens } from "./llama.ts";
 
 export interface CompareOptions {
@@ -27,12 +27,6 @@ export function firstDifference(a: readonly number[], b: readonly number[]): num
   const [longer, other] = a.length >= b.length ? [a, b] : [b, a];
   const position = longer.findIndex((token, at) => token !== other[at]);
   return position < 0 ? undefined : position;
-}
-
-async function logitsOf(engine: Engine, tokens: readonly number[], batch?: number) {
-  const rows: Float32Array[] = [];
-  for await (const row of engine.logits(tokens, { batch })) rows.push(row.slice());
-  return rows;
 }
 
 export async function compareWithOracle(

@@ -1,5 +1,6 @@
 // How far one run's logits are from another's.
 
+import type { Engine } from "@moraine/engine";
 import { mean, median } from "../statistics.ts";
 
 export interface Distance {
@@ -14,6 +15,17 @@ export interface Distance {
 }
 
 type Rows = readonly Float32Array[];
+
+/** Copies each row, since the engine reuses its array. */
+export async function logitsOf(
+  engine: Engine,
+  tokens: readonly number[],
+  batch?: number,
+): Promise<Float32Array[]> {
+  const rows: Float32Array[] = [];
+  for await (const row of engine.logits(tokens, { batch })) rows.push(row.slice());
+  return rows;
+}
 
 /** Concatenate several runs' rows to pool them. A NaN or an infinity makes every figure NaN. */
 export function distance(expected: Rows, actual: Rows): Distance {

@@ -3,6 +3,7 @@
 import { pathToFileURL } from "node:url";
 import type { LoadOptions } from "@moraine/engine";
 import { Command, InvalidArgumentError, Option } from "commander";
+import { runProgram } from "../../flags.ts";
 import { Results, type ResultFiles } from "./results.ts";
 import { DECODE_TOKENS, PROMPT_TOKENS } from "./workload.ts";
 
@@ -73,15 +74,13 @@ export function runIfMain<Flags extends CommonFlags, Entry>(
   { command, measure, report }: Benchmark<Flags, Entry>,
 ): void {
   if (module !== pathToFileURL(process.argv[1] ?? "").href) return;
-  command
-    .action(async (model: string | undefined, flags: Flags) => {
-      const results = new Results<Entry>(command.name(), flags);
-      if (model) await measure(model, flags, results);
-      else if (results.entries.length === 0) throw new Error("name a model, or files to --merge");
-      const tables = results.entries.length > 0 ? report(results.entries, flags) : [];
-      console.log([...tables, ...results.failures].join("\n\n"));
-      if (results.failed) process.exitCode = 1;
-    })
-    .parseAsync()
-    .catch((error: unknown) => command.error(`error: ${(error as Error).message}`));
+  command.action(async (model: string | undefined, flags: Flags) => {
+    const results = new Results<Entry>(command.name(), flags);
+    if (model) await measure(model, flags, results);
+    else if (results.entries.length === 0) throw new Error("name a model, or files to --merge");
+    const tables = results.entries.length > 0 ? report(results.entries, flags) : [];
+    console.log([...tables, ...results.failures].join("\n\n"));
+    if (results.failed) process.exitCode = 1;
+  });
+  void runProgram(command);
 }

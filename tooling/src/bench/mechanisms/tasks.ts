@@ -2,7 +2,7 @@
 
 import { openCudaDevice, openHostDevice } from "@moraine/cuda-runtime";
 import { planModel, type Engine, type LoadOptions, type MemoryPlan } from "@moraine/engine";
-import { distance, type Distance } from "../../oracle/distance.ts";
+import { distance, logitsOf, type Distance } from "../../oracle/distance.ts";
 import { benchExchange, type ExchangeBenchOptions, type ExchangeTiming } from "../exchange.ts";
 import {
   loadForTiming,
@@ -122,9 +122,7 @@ export async function* measureRounding(
   const logitsWith = async (switches: LoadOptions): Promise<Float32Array[]> => {
     await using engine = await loadForTiming(job.model, { ...job.options, ...switches });
     const tokens = randomPrompt({ ...WARM_UP, promptTokens: job.tokens }, engine.vocabularySize);
-    const rows = [];
-    for await (const row of engine.logits(tokens, { batch: 1 })) rows.push(row.slice());
-    return rows;
+    return await logitsOf(engine, tokens, 1);
   };
   yield distance(await logitsWith(PLAIN), await logitsWith(BASE));
 }
