@@ -167,6 +167,7 @@ class Assembler {
     }
     std::string opcode(words[0]);
     if (opcode.starts_with("mov") && words.back() == "}") opcode += ".pack";
+    if (opcode.starts_with("mov") && words[1] == "{") opcode += ".unpack";
     if (words.back() == "%globaltimer") opcode += ".globaltimer";
     decode(instruction, opcode);
     if (instruction.flow == Flow::kBranch) branches_.emplace_back(kernel_.code.size(), words[1]);
