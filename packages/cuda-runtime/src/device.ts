@@ -114,6 +114,8 @@ export interface CudaStream extends Stream {
 export interface CudaDevice extends Device {
   readonly kind: "cuda";
   readonly multiprocessors: number;
+  /** The most shared memory that a block may use. */
+  readonly sharedBytesPerBlock: number;
   /** Major × 10 + minor, such as 86. */
   readonly computeCapability: number;
   /** Loads a fatbin, a cubin or PTX. */

@@ -93,6 +93,7 @@ function kernelSuite(): void {
 
   test("knows its size and generation", () => {
     expect(device.multiprocessors).toBeGreaterThan(0);
+    expect(device.sharedBytesPerBlock).toBeGreaterThanOrEqual(99 * 1024);
     expect(device.computeCapability).toBeGreaterThanOrEqual(75);
   });
 

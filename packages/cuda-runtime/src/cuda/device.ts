@@ -17,7 +17,7 @@ import { CudaEvent } from "./event.ts";
 import { CudaModule } from "./module.ts";
 import { DriverStream } from "./stream.ts";
 
-const ATTRIBUTE = { multiprocessors: 16, major: 75, minor: 76 };
+const ATTRIBUTE = { multiprocessors: 16, major: 75, minor: 76, sharedBytesPerBlock: 97 };
 const PATTERN_BYTES = 2 ** 20;
 
 function openDriver(): Driver {
@@ -55,6 +55,7 @@ class DriverDevice extends BaseDevice implements CudaDevice {
   readonly kind = "cuda";
   readonly name: string;
   readonly multiprocessors: number;
+  readonly sharedBytesPerBlock: number;
   readonly computeCapability: number;
   readonly #context: Context;
   readonly #patterns = new Map<number, HostBuffer>();
@@ -67,6 +68,7 @@ class DriverDevice extends BaseDevice implements CudaDevice {
     const attribute = (id: number) => driver.cuDeviceGetAttribute(id, handle);
     this.name = driver.cuDeviceGetName(handle);
     this.multiprocessors = attribute(ATTRIBUTE.multiprocessors);
+    this.sharedBytesPerBlock = attribute(ATTRIBUTE.sharedBytesPerBlock);
     this.computeCapability = 10 * attribute(ATTRIBUTE.major) + attribute(ATTRIBUTE.minor);
     driver.cuDevicePrimaryCtxRetain(handle);
     this.#context = new Context(driver, this.scope, this.computeCapability >= 90);

@@ -130,6 +130,7 @@ Result cuDeviceGetAttribute(int* value, int attribute, int) {
   if (attribute == 16) return give(value, kMultiprocessors);
   if (attribute == 75) return give(value, compute_capability() / 10);
   if (attribute == 76) return give(value, compute_capability() % 10);
+  if (attribute == 97) return give(value, static_cast<int>(kMostSharedBytes));
   return kInvalidValue;
 }
 Result cuDevicePrimaryCtxRetain(Handle* context, int) { return give(context, &the_context); }
