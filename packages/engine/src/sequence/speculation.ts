@@ -10,8 +10,8 @@ const MOST_REPEATS_TRIED = 64;
 const MOST_DRAFTS = 3;
 /** Below this probability, the draft block's guess is not offered. */
 const LEAST_CONFIDENCE = 0.4;
-/** How often a draft block that does not pay is tried again, in windows. */
-const PROBE_INTERVAL = 24;
+/** A draft block that does not pay is tried again after so many windows: later after each miss. */
+const PROBE_INTERVAL = { shortest: 12, longest: 192 };
 
 /** What followed the longest recent repeat of `earlier` and `last`. */
 export function continueRepeat(earlier: readonly number[], last: number): number[] {
@@ -50,6 +50,7 @@ export class Speculator {
   private readonly extraToken = new Average(0.3);
   private readonly draftStep = new Average(0.1);
   private sinceDraft = 0;
+  private probeInterval = PROBE_INTERVAL.shortest;
   private proposal?: Proposal;
 
   constructor(
@@ -67,7 +68,8 @@ export class Speculator {
     const drafts = this.hasDraftBlock
       ? Math.min(room, MOST_DRAFTS, this.worthwhile(this.draftAcceptance, this.draftStep.value))
       : 0;
-    const probing = this.hasDraftBlock && ++this.sinceDraft >= PROBE_INTERVAL;
+    const probing = this.hasDraftBlock && ++this.sinceDraft >= this.probeInterval;
+    if (probing) this.probeInterval = Math.min(2 * this.probeInterval, PROBE_INTERVAL.longest);
     if (drafts > repeats || probing) {
       const guesses = await this.draft(earlier, last, Math.max(drafts, 1));
       const offered = Math.min(drafts, guesses.length);
@@ -91,8 +93,10 @@ export class Speculator {
   /** Hears the window's `index`th sampled token. Even a guess that was not offered is scored. */
   accepts(index: number, token: number): boolean {
     const { guesses = [], offered = 0, acceptance } = this.proposal ?? {};
-    if (index < guesses.length) acceptance?.add(Number(guesses[index] === token));
-    const accepted = index < offered && guesses[index] === token;
+    const right = guesses.at(index) === token;
+    if (index < guesses.length) acceptance?.add(Number(right));
+    if (right && acceptance === this.draftAcceptance) this.probeInterval = PROBE_INTERVAL.shortest;
+    const accepted = right && index < offered;
     if (accepted) this.counters.accepted++;
     return accepted;
   }
