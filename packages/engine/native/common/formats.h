@@ -204,6 +204,14 @@ struct Q6_K : PlanarFormat<210, 4, false> {
   X(BF16, 30)              \
   X(Q2_0, 42)
 
+template <class Format>
+inline constexpr int kFormatId = -1;
+#define MORAINE_ID(Format, number) \
+  template <>                      \
+  inline constexpr int kFormatId<Format> = number;
+MORAINE_FORMATS(MORAINE_ID)
+#undef MORAINE_ID
+
 /** Calls `body` with a value of the format that has this id. */
 template <class Body>
 SHARED void withFormat(int id, Body&& body) {
@@ -217,6 +225,8 @@ SHARED void withFormat(int id, Body&& body) {
   }
 }
 
-SHARED bool isFloatFormat(int id) { return id == 0 || id == 1 || id == 30; }
+SHARED bool isFloatFormat(int id) {
+  return id == kFormatId<F32> || id == kFormatId<F16> || id == kFormatId<BF16>;
+}
 
 }  // namespace moraine

@@ -99,6 +99,8 @@ SHARED void attend(const AttentionLaunch& a) {
   const int token = blockIdx.x, kv_head = blockIdx.y, split = blockIdx.z;
   const int group = op.heads / op.kv_heads;
   const Visible visible(a, token);
+  awaitInputs();
+  int upcoming = visible[16 * split + laneId() % 16];
   uint4(*queries)[kWidth / 32][32] = reinterpret_cast<uint4(*)[kWidth / 32][32]>(dynamicShared());
   UNROLL for (int row = 0; row < 2; ++row) {
     const int head = kv_head * group + min(8 * row + mmaGroup(), group - 1);
@@ -117,7 +119,6 @@ SHARED void attend(const AttentionLaunch& a) {
   }
 
   RunningSoftmax<kWidth> softmax;
-  int upcoming = visible[16 * split + laneId() % 16];
   awaitCopyGroups<0>();
   for (int first = 16 * split; first < visible.count; first += 16 * a.splits) {
     const int own = upcoming * op.kv_heads + kv_head;
@@ -156,7 +157,6 @@ SHARED void attend(const AttentionLaunch& a) {
 /** Grid: (tokens, key heads, splits), of one warp. */
 template <int kWidth>
 SHARED void attend(const AttentionLaunch& a) {
-  awaitInputs();
   if (a.op.keys.format == kKvF16) return attend<kWidth, kKvF16>(a);
   if (a.op.keys.format == kKvF32) return attend<kWidth, kKvF32>(a);
   attend<kWidth, kKv8>(a);
@@ -172,7 +172,7 @@ SHARED void storeOutput(const AttentionLaunch& a, int row, int i, float4 sum, fl
   sum = sum * (1.0f / total);
   if (op.gated) {
     const float4 gate = load4(rowOf(op.q, 2 * out_row + 1, op.width) + i);
-    sum = sum * float4{sigmoid(gate.x), sigmoid(gate.y), sigmoid(gate.z), sigmoid(gate.w)};
+    sum = sum * quickSigmoid(gate);
   }
   store4(rowOf(op.out, out_row, op.width) + i, sum);
 }
@@ -185,23 +185,34 @@ KERNEL(attention_finish, AttentionLaunch, 256) {
   storeOutput(a, row, i, load4(rowOf(a.partials, row, a.op.width) + i), a.totals[2 * row + 1]);
 }
 
-/** out, from 64 splits. Grid: tokens × heads × groups of 16 entries; a warp takes four entries. */
-KERNEL(attention_merge, AttentionLaunch, 128) {
+constexpr int kSplits = 64;
+
+/**
+ * out, from kSplits splits. Grid: tokens × heads × groups of 64 entries. Half a warp takes those
+ * entries of four splits.
+ */
+KERNEL(attention_merge, AttentionLaunch, 4 * kSplits) {
+  __shared__ float4 sums[kSplits / 4][16];
+  const unsigned groups = a.op.width / 64, row = blockIdx.x / groups;
+  const int i = blockIdx.x % groups * 64 + threadIdx.x % 16 * 4, first = threadIdx.x / 16 * 4;
+  const float* totals = a.totals + 2 * kSplits * row;
+  const float* partials = rowOf(a.partials, kSplits * row + first, a.op.width) + i;
   awaitInputs();
-  const int entry = threadInGrid() / 32 * 4, row = entry / a.op.width, i = entry % a.op.width;
-  const int index = row * a.splits + 2 * laneId();
-  const float4 totals = load4(a.totals + 2 * index);  // of this lane's two splits
-  const float4 first = load4(rowOf(a.partials, index, a.op.width) + i);
-  const float4 second = load4(rowOf(a.partials, index + 1, a.op.width) + i);
-  float largest = fmaxf(totals.x, totals.z);
-  UNROLL for (int step = 1; step < 32; step *= 2) {
-    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, step));
+  float4 parts[4];
+  UNROLL for (int j = 0; j < 4; ++j) parts[j] = load4(partials + j * a.op.width);
+  const float4 two = load4(totals + 4 * laneId());  // each warp weighs all splits, two to a lane
+  const float largest = valueOfKey(__reduce_max_sync(kAllLanes, orderedKey(fmaxf(two.x, two.z))));
+  const float fades[2] = {__expf(two.x - largest), __expf(two.z - largest)};
+  float4 sum{};
+  UNROLL for (int j = 0; j < 4; ++j) {
+    sum = fma4(parts[j], __shfl_sync(kAllLanes, fades[j % 2], (first + j) / 2), sum);
   }
-  const float first_fade = __expf(totals.x - largest), second_fade = __expf(totals.z - largest);
-  const float4 own = fma4(first, first_fade, second * second_fade);
-  const float4 sum{laneSum(own.x), laneSum(own.y), laneSum(own.z), laneSum(own.w)};
-  const float total = laneSum(fmaf(totals.y, first_fade, totals.w * second_fade));
-  if (laneId() == 0) storeOutput(a, row, i, sum, total);
+  sums[threadIdx.x / 16][threadIdx.x % 16] = sum;
+  const float total = laneSum(fmaf(two.y, fades[0], two.w * fades[1]));
+  __syncthreads();
+  if (threadIdx.x >= 16) return;
+  UNROLL for (int j = 1; j < kSplits / 4; ++j) sum = fma4(sums[j][threadIdx.x], 1.0f, sum);
+  storeOutput(a, row, i, sum, total);
 }
 
 }  // namespace moraine

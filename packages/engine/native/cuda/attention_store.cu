@@ -93,8 +93,8 @@ KERNEL(attention_store, AttentionLaunch, 32 * kWarps) {
     if (indexer.ratio) prefetch(indexer.q_norm, 4 * indexer.width);
     prefetch(op.rope.frequencies, 4 * op.rope.pairs);
   }
-  awaitInputs();
   const int token = blockIdx.x, position = op.step->position + token;
+  awaitInputs();
   const Vector vector{values[warpId()], op.width}, index_vector{values[warpId()], indexer.width};
 
   int unit = blockIdx.y * kWarps + warpId();

@@ -4,16 +4,29 @@
 
 namespace moraine {
 
-/** EmbedArgs. Grid: a thread for each 64 columns of each row. */
+/** EmbedArgs. Grid: a thread for each 16 columns of each row. */
 KERNEL(embed, EmbedArgs, 256) {
+  const Matrix& table = a.table;
+  const unsigned runs = ceilDiv(table.columns, 16), thread = threadInGrid();
+  const unsigned row = thread / runs, run = thread % runs;
   awaitInputs();
-  forEachEight(a.table, [&](size_t row, int column, float4 low, float4 high) {
-    for (int c = 0; c < a.copies; ++c) {
-      float* out = rowOf(a.out, row * a.copies + c, a.table.columns) + column;
-      store4(out, low * a.scale);
-      store4(out + 4, high * a.scale);
-    }
+  if (row >= table.rows) return;
+  float v[16];
+  int start = 0;
+  withFormat(table.format, [&]<class Format>(Format) {
+    using Runs = FloatRuns<Format>;
+    const int index = run / Runs::kParts, part = run % Runs::kParts;
+    Runs::decode(v, rowOf(table.data, row, table.row_bytes), table.columns, index, part);
+    start = Runs::start(index, part);
   });
+#pragma unroll 1
+  for (int c = 0; c < a.copies; ++c) {
+    float* out = rowOf(a.out, row * a.copies + c, table.columns) + start;
+    UNROLL for (int i = 0; i < 16; i += 4) {
+      if (start + i < table.columns)
+        store4(out + i, float4{v[i], v[i + 1], v[i + 2], v[i + 3]} * a.scale);
+    }
+  }
 }
 
 SHARED uint4 packEight(float4 low, float4 high) {
@@ -21,7 +34,7 @@ SHARED uint4 packEight(float4 low, float4 high) {
           packBf16(high.z, high.w)};
 }
 
-/** Any matrix as BF16. Grid: as for `embed`. */
+/** Any matrix as BF16. Grid: a thread for each 64 columns of each row. */
 KERNEL(weights_to_bf16, ConvertArgs, 256) {
   awaitInputs();
   forEachEight(a.matrix, [&](size_t row, int column, float4 low, float4 high) {

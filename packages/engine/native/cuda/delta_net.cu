@@ -15,26 +15,24 @@ SHARED int unitOf(const DeltaNetArgs& op, int head, int role) {
   return role * op.key_heads + (role < 2 ? head % op.key_heads : head);
 }
 
-/** One warp convolves one unit of one token, and scales q and k to unit length. */
-SHARED void convolve(float* out, const DeltaNetArgs& op, int position, int token, int unit) {
-  const int i = 4 * laneId(), channel = unit * op.width + i;
+/**
+ * One warp convolves one unit of one token, and scales q and k to unit length. product(tap) is the
+ * tap's input times its weights, for this lane's four channels.
+ */
+template <class Product>
+SHARED void convolve(float* out, const DeltaNetArgs& op, int unit, Product product) {
+  const bool active = 4 * laneId() < op.width;
   float4 sum{};
-  if (i < op.width) {
-    for (int first = 0; first < op.taps; first += 4) {
-      // Four taps with no branch between them, so that their loads are in flight together.
-      UNROLL for (int j = 0; j < 4; ++j) {
-        const int tap = min(first + j, op.taps - 1), back = token + 1 + tap - op.taps;
-        const float* row = rowAt(op.qkv, op.history, channelsOf(op), position, back);
-        const float4 u = load4((row ? row : op.qkv) + channel);
-        const float* w = op.conv + channel * op.taps + tap;
-        const float4 weights{w[0], w[op.taps], w[2 * op.taps], w[3 * op.taps]};
-        sum = fma4(u * weights, row && first + j < op.taps ? 1.0f : 0.0f, sum);
-      }
+#pragma unroll 1
+  for (int first = 0; active && first < op.taps; first += 4) {
+    // Four taps with no branch between them, so that their loads are in flight together.
+    UNROLL for (int tap = first; tap < first + 4; ++tap) {
+      sum = fma4(product(min(tap, op.taps - 1)), tap < op.taps ? 1.0f : 0.0f, sum);
     }
   }
-  float4 value{silu(sum.x), silu(sum.y), silu(sum.z), silu(sum.w)};
+  float4 value = sum * quickSigmoid(sum);
   if (unit < 2 * op.key_heads) value = value * rsqrtf(laneSum(dot4(value, value)) + op.epsilon);
-  if (i < op.width) store4(out + i, value);
+  if (active) store4(out + 4 * laneId(), value);
 }
 
 struct Rates {
@@ -47,17 +45,21 @@ SHARED Rates ratesOf(const DeltaNetArgs& op, int token, int head) {
   return {exactExp(op.a[head] * softplus(op.alpha[i] + op.dt_bias[head])), sigmoid(op.beta[i])};
 }
 
-/** One warp norms and gates Sᵀq of one token and head. `read` may be where the result goes. */
-SHARED void finishHead(const float* read, const DeltaNetArgs& op, int token, int head) {
-  const int i = min(4 * laneId(), op.width - 4);
-  const bool active = 4 * laneId() < op.width;
-  const size_t row = static_cast<size_t>(token) * op.heads + head;
-  const float4 z = load4(rowOf(op.z, row, op.width) + i), gain = load4(op.norm + i);
-  const float4 o = active ? load4(read + i) * rsqrtf(op.width) : float4{};
-  const float inverse = rsqrtf(laneSum(dot4(o, o)) / op.width + op.epsilon);
-  float4 gate{sigmoid(z.x), sigmoid(z.y), sigmoid(z.z), sigmoid(z.w)};
-  if (op.silu_gate) gate = gate * z;
-  if (active) store4(rowOf(op.out, row, op.width) + i, o * inverse * gain * gate);
+/** What a head's normed output is multiplied by, at four entries. */
+SHARED float4 gateOf(const DeltaNetArgs& op, int token, int head, int i) {
+  const float4 z = load4(rowOf(op.z, static_cast<size_t>(token) * op.heads + head, op.width) + i);
+  const float4 gate = quickSigmoid(z);
+  return (op.silu_gate ? gate * z : gate) * load4(op.norm + i);
+}
+
+/** One warp norms and gates Sᵀq of one token and head. `out` may be `read`. */
+template <class Gate>
+SHARED void finishHead(float* out, const float* read, int width, float epsilon, Gate gate) {
+  const int i = min(4 * laneId(), width - 4);
+  const bool active = 4 * laneId() < width;
+  const float4 factors = gate(i), o = active ? load4(read + i) * rsqrtf(width) : float4{};
+  const float inverse = rsqrtf(laneSum(dot4(o, o)) / width + epsilon);
+  if (active) store4(out + i, o * inverse * factors);
 }
 
 /** A thread's share of a head's state, [value, key]: 16 keys of two values. */
@@ -121,55 +123,106 @@ struct StateTile {
   }
 };
 
+/** What the convolution of a head's q, k and v needs from before the window, in shared memory. */
+template <int kWidth>
+struct Convolution {
+  const DeltaNetArgs& op;
+
+  SHARED float* weights(int tap, int role) const {
+    return dynamicShared<float>() + (3 * tap + role) * kWidth;
+  }
+  /** The input `back` positions before the window. */
+  SHARED float* earlier(int back, int role) const { return weights(op.taps + back - 1, role); }
+
+  SHARED void load(int head, int position) const {
+    for (int i = threadIdx.x; i < 3 * kWidth; i += blockDim.x) {
+      const int channel = unitOf(op, head, i / kWidth) * kWidth + i % kWidth;
+#pragma unroll 1
+      for (int tap = 0; tap < op.taps; ++tap) {
+        copyAsyncFloat(weights(tap, 0) + i, op.conv + channel * op.taps + tap);
+        if (tap > position) {
+          earlier(tap, 0)[i] = 0.0f;
+        } else if (tap > 0) {
+          copyAsyncFloat(earlier(tap, 0) + i,
+                         historyRow(op.history, position - tap, channelsOf(op)) + channel);
+        }
+      }
+    }
+    closeCopyGroup();
+  }
+
+  SHARED void apply(float* out, int head, int token, int role) const {
+    const int unit = unitOf(op, head, role), i = 4 * laneId();
+    convolve(out, op, unit, [&](int tap) {
+      const int t = token + 1 + tap - op.taps;
+      const float* u = t < 0 ? earlier(-t, role) : op.qkv + t * channelsOf(op) + unit * kWidth;
+      return load4(u + i) * load4(weights(tap, role) + i);
+    });
+  }
+};
+
 /** Grid: heads, of width² / 32 threads. The state moves while the projections still run. */
 template <int kWidth>
 SHARED void window(const DeltaNetArgs& a) {
-  __shared__ __align__(16) float mixed[kMaxWindow][3][kMaxWidth], outputs[kMaxWindow][kMaxWidth];
+  constexpr int kWarps = kWidth * kWidth / 32 / 32;
+  __shared__ __align__(16) float mixed[kMaxWindow][4][kWidth];  // q, k, v, the gate
+  __shared__ __align__(16) float outputs[kMaxWindow][kWidth];
   __shared__ Rates rates[kMaxWindow];
-  const int head = blockIdx.x, position = a.step->position, channels = channelsOf(a);
+  const int head = blockIdx.x, position = a.step->position, i = 4 * laneId();
+  const Convolution<kWidth> convolution{a};
+  convolution.load(head, position);
   if (threadIdx.x < 3) {
-    const int channel = unitOf(a, head, threadIdx.x) * a.width;
-    prefetch(a.conv + channel * a.taps, 4 * a.width * a.taps);
-    for (int back = 1; back < a.taps && back <= position; ++back) {
-      prefetch(historyRow(a.history, position - back, channels) + channel, 4 * a.width);
-    }
-  } else if (threadIdx.x < 6) {
-    const float* constants = threadIdx.x == 3 ? a.norm : threadIdx.x == 4 ? a.a : a.dt_bias;
-    prefetch(constants, 4 * (threadIdx.x == 3 ? a.width : a.heads));
+    const float* constants = threadIdx.x == 0 ? a.norm : threadIdx.x == 1 ? a.a : a.dt_bias;
+    prefetch(constants, 4 * (threadIdx.x == 0 ? kWidth : a.heads));
   }
   StateTile<kWidth> state{a, head, static_cast<int>(threadIdx.x)};
   state.load();
   state.store();
+  awaitCopyGroups<0>();
   awaitInputs();
 
-  const int spare = blockDim.x - 1 - threadIdx.x;
-  if (spare < a.tokens) rates[spare] = ratesOf(a, spare, head);
-  for (int i = warpId(); i < 3 * a.tokens; i += warpCount()) {
-    const int token = i / 3, role = i % 3, unit = unitOf(a, head, role);
-    convolve(mixed[token][role], a, position, token, unit);
-    const int channel = unit * a.width + 4 * laneId();
-    if (4 * laneId() < a.width && (role == 2 || head < a.key_heads)) {
-      store4(historyRow(a.history, position + token, channels) + channel,
-             load4(rowOf(a.qkv, token, channels) + channel));
+#pragma unroll 1
+  for (int task = warpId(); task < 4 * a.tokens; task += kWarps) {
+    const int token = task / 4, role = task % 4;
+    if (role < 3) {
+      convolution.apply(mixed[token][role], head, token, role);
+    } else if (i < kWidth) {
+      const float4 gate = gateOf(a, token, head, i);
+      const Rates own = ratesOf(a, token, head);
+      store4(mixed[token][role] + i, gate);
+      if (i == 0) rates[token] = own;
     }
   }
   __syncthreads();
 
+#pragma unroll 1
   for (int token = 0; token < a.tokens; ++token) {
-    const auto& [q, k, v] = mixed[token];
+    const auto& [q, k, v, gate] = mixed[token];
     const float2 correction = state.advance(k, v + state.value, rates[token]);
     const float2 output = state.read(q);
-    float* kept = state.kept(token);
-    if (threadIdx.x < a.width) kept[threadIdx.x] = k[threadIdx.x];
-    if (threadIdx.x == 0) kept[2 * a.width] = rates[token].decay;
     if (state.leads()) {
-      *reinterpret_cast<float2*>(kept + a.width + state.value) = correction;
+      *reinterpret_cast<float2*>(state.kept(token) + kWidth + state.value) = correction;
       *reinterpret_cast<float2*>(outputs[token] + state.value) = output;
     }
   }
   __syncthreads();
-  for (int token = warpId(); token < a.tokens; token += warpCount()) {
-    finishHead(outputs[token], a, token, head);
+
+  // The same tasks again: the gate's warp finishes the head, and the others leave their records.
+#pragma unroll 1
+  for (int task = warpId(); task < 4 * a.tokens; task += kWarps) {
+    const int token = task / 4, role = task % 4;
+    if (role == 3) {
+      finishHead(a.out + (token * a.heads + head) * kWidth, outputs[token], kWidth, a.epsilon,
+                 [&](int entry) { return load4(mixed[token][role] + entry); });
+    } else if (i < kWidth) {
+      const int channel = unitOf(a, head, role) * kWidth + i;
+      if (role == 2 || head < a.key_heads) {
+        store4(historyRow(a.history, position + token, channelsOf(a)) + channel,
+               load4(a.qkv + token * channelsOf(a) + channel));
+      }
+      if (role == 1) store4(state.kept(token) + i, load4(mixed[token][role] + i));
+      if (role == 0 && i == 0) state.kept(token)[2 * kWidth] = rates[token].decay;
+    }
   }
 }
 
@@ -177,10 +230,17 @@ SHARED void window(const DeltaNetArgs& a) {
 KERNEL(delta_prepare, DeltaPrefillLaunch, 512) {
   awaitInputs();
   const DeltaNetArgs& op = a.op;
-  const int token = blockIdx.x;
+  const int token = blockIdx.x, position = op.step->position;
   float* mixed = rowOf(a.mixed, token, channelsOf(op));
   for (int unit = warpId(); unit < 2 * op.key_heads + op.heads; unit += warpCount()) {
-    convolve(mixed + unit * op.width, op, op.step->position, token, unit);
+    const int channel = unit * op.width + 4 * laneId();
+    convolve(mixed + unit * op.width, op, unit, [&](int tap) {
+      const float* row =
+          rowAt(op.qkv, op.history, channelsOf(op), position, token + 1 + tap - op.taps);
+      const float* w = op.conv + channel * op.taps + tap;
+      const float4 weights{w[0], w[op.taps], w[2 * op.taps], w[3 * op.taps]};
+      return load4((row ? row : op.qkv) + channel) * weights * (row ? 1.0f : 0.0f);
+    });
   }
   for (int head = threadIdx.x; head < op.heads; head += blockDim.x) {
     const Rates rates = ratesOf(op, token, head);
@@ -259,7 +319,9 @@ KERNEL(delta_finish, DeltaPrefillLaunch, 512) {
   awaitInputs();
   const DeltaNetArgs& op = a.op;
   for (int head = warpId(); head < op.heads; head += warpCount()) {
-    finishHead(rowOf(op.out, blockIdx.x * op.heads + head, op.width), op, blockIdx.x, head);
+    float* out = rowOf(op.out, blockIdx.x * op.heads + head, op.width);
+    finishHead(out, out, op.width, op.epsilon,
+               [&](int i) { return gateOf(op, blockIdx.x, head, i); });
   }
 }
 

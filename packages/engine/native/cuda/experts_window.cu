@@ -1,126 +1,170 @@
-// The experts of a decode window, bit for bit as the CPU computes them (exact.h).
-// Grid: (tiles of rows, routes). A block copies its tile to shared memory, from a
-// slot or straight from pinned RAM; a fetched tile goes on from there to its spare slot. So hits,
-// fetches and the shared expert all run in the same two launches.
+// The experts of a decode window; routed ones bit for bit as the CPU computes them (exact.h).
+// Grid: the blocks of each token's shared expert, then those of each route. A warp copies its
+// rows to shared memory, from a slot or straight from pinned RAM; fetched rows go on from there to
+// their spare slot. So hits, fetches and the shared expert all run in the same two launches.
 
 #include "row_dot.cuh"
 
 namespace moraine {
 
-constexpr int kThreads = 128;
-constexpr int kMaxTileRows = 64;
+constexpr int kWarps = 4;
+constexpr int kThreads = 32 * kWarps;
+constexpr int kMaxUpRows = 16;
 
-/** A block's rows of one matrix, in shared memory. */
-struct Tile {
-  Matrix matrix;
-  uint8_t* shared;
-  uint8_t* keep;
-  int first;
-  int rows;
-
-  SHARED int bytes() const { return (rows * matrix.row_bytes + 15) & ~15; }
-  SHARED int offset() const { return first * matrix.row_bytes; }
-
-  SHARED void load(const ExpertLoader& loader) const {
-    loader.load(shared, matrix.data + offset(), bytes());
-  }
-
-  SHARED void keepIfFetched() const {
-    if (!keep) return;
-    for (int i = 16 * threadIdx.x; i < bytes(); i += 16 * kThreads) {
-      __stcs(reinterpret_cast<uint4*>(keep + offset() + i),
-             *reinterpret_cast<const uint4*>(shared + i));
-    }
-  }
-
-  /** results[r] = row r · input, by a team of `threads` threads. */
-  SHARED void multiply(float* results, const StagedInput& input, int threads) const {
-    const int lanes = exactLanes(matrix.format), thread = threadIdx.x % threads;
-    for (int pass = 0; pass < rows; pass += threads / lanes) {
-      const int row = pass + thread / lanes;
-      float result[1];
-      rowDot(result, matrix.format, shared + min(row, rows - 1) * matrix.row_bytes, lanes, input);
-      if (row < rows && thread % lanes == 0) results[row] = result[0];
-    }
-  }
-};
-
-/** The expert of a block's route. */
+/** A block's route, and its number among that route's blocks. */
 struct Work {
   const ExpertsWindowLaunch& a;
-  const int routes = a.op.tokens * a.op.used;
-  const bool is_shared = blockIdx.y >= routes;
-  const RouteJob job = is_shared ? RouteJob{} : a.plan->jobs[blockIdx.y];
-  const ExpertTiling tiling = is_shared ? a.shared : a.routed;
+  bool is_shared;
+  int route;
+  int number;
 
-  SHARED bool idle() const { return !is_shared && !job.source; }
-  SHARED int next(int route) const { return is_shared ? -1 : a.plan->jobs[route].next; }
-  SHARED int token(int route) const { return is_shared ? route - routes : route / a.op.used; }
+  SHARED Work(const ExpertsWindowLaunch& launch, unsigned shared_blocks, unsigned routed_blocks)
+      : a(launch), is_shared(blockIdx.x < a.op.tokens * shared_blocks) {
+    const unsigned block = blockIdx.x - (is_shared ? 0 : a.op.tokens * shared_blocks);
+    const unsigned blocks = is_shared ? shared_blocks : routed_blocks;
+    route = block / blocks + (is_shared ? a.op.tokens * a.op.used : 0);
+    number = block % blocks;
+  }
 
-  SHARED Tile tile(const ExpertPart& part, const Matrix& of_shared, int rows,
-                   uint8_t* shared) const {
-    Matrix matrix = is_shared ? of_shared : part.matrix;
-    if (!is_shared) matrix.data = job.source + part.offset;
-    const int first = blockIdx.x * rows;
-    uint8_t* keep = job.keep ? job.keep + part.offset : nullptr;
-    return {matrix, shared, keep, first, min(rows, matrix.rows - first)};
+  SHARED const TiledExpert& expert() const { return is_shared ? a.shared : a.routed; }
+
+  SHARED RouteJob job() const { return is_shared ? RouteJob{} : a.plan->jobs[route]; }
+
+  /** The next route that shares a fetched expert, or -1. */
+  SHARED int after(int last, const RouteJob& job) const {
+    return job.keep ? a.plan->jobs[last].next : -1;
+  }
+
+  SHARED int token(unsigned of_route) const {
+    return is_shared ? of_route - a.op.tokens * a.op.used : of_route / a.op.used;
   }
 };
 
-/** hidden[route] = silu(gate · x) * (up · x). Half of the block takes each matrix. */
-KERNEL(experts_up, ExpertsWindowLaunch, kThreads, 8) {
-  __shared__ float results[2][kMaxTileRows];
-  const ExpertLoader loader;
-  awaitInputs();
-  const Work work{a};
-  const int rows = work.tiling.up_rows;
-  const Tile gate = work.tile(a.op.bank.gate, a.op.shared.gate, rows, dynamicShared());
-  if (work.idle() || gate.rows <= 0) return;
-  const Tile up = work.tile(a.op.bank.up, a.op.shared.up, rows, gate.shared + gate.bytes());
-  gate.load(loader);
-  up.load(loader);
-  loader.close();
-
-  const int half = threadIdx.x / (kThreads / 2), width = gate.matrix.columns;
-  const Tile mine = half ? up : gate;
-  const StagedInput input{up.shared + up.bytes(), width, isFloatFormat(gate.matrix.format)};
-  for (int route = blockIdx.y; route >= 0; route = work.next(route)) {
-    const float* x = rowOf(a.op.x, work.token(route), width);
-    input.stage<1>(1, [&](int, int column) { return load4(x + column); });
-    loader.await();
-    mine.multiply(results[half], input, kThreads / 2);
-    __syncthreads();
-    if (threadIdx.x < gate.rows) {
-      rowOf(a.hidden, route, a.hidden_stride)[gate.first + threadIdx.x] =
-          silu(results[0][threadIdx.x]) * results[1][threadIdx.x];
-    }
-  }
-  gate.keepIfFetched();
-  up.keepIfFetched();
+SHARED StagedInput inputOf(const TiledPart& part) {
+  return {part.matrix, part.matrix.columns, part.input_at};
 }
 
-/** outputs[route] = down · hidden[route]. The plan is two kernels old, so tiles load early. */
-KERNEL(experts_down, ExpertsWindowLaunch, kThreads, 8) {
-  const Work work{a};
-  const Tile down =
-      work.tile(a.op.bank.down, a.op.shared.down, work.tiling.down_rows, dynamicShared());
-  const bool idle = work.idle() || down.rows <= 0;
-  const ExpertLoader loader;
-  if (!idle) down.load(loader);
-  loader.close();
-  awaitInputs();
-  if (idle) return;
+SHARED void stage(const TiledPart& part, const float* x) {
+  inputOf(part).stage<1>(1, [&](int, int column) { return load4(x + column); });
+}
 
-  const Matrix& matrix = down.matrix;
-  const StagedInput input{down.shared + down.bytes(), matrix.columns, isFloatFormat(matrix.format)};
-  for (int route = blockIdx.y; route >= 0; route = work.next(route)) {
-    const float* hidden = rowOf(a.hidden, route, a.hidden_stride);
-    input.stage<1>(1, [&](int, int column) { return load4(hidden + column); });
-    loader.await();
-    down.multiply(rowOf(a.outputs, route, matrix.rows) + down.first, input, kThreads);
+/** A warp's rows of a part: of the job's expert if it has one, or else of the part's own matrix. */
+class Rows {
+ public:
+  /** From row `first`. `place` counts the block's warps that take this part. */
+  SHARED Rows(const TiledPart& part, int place, int first)
+      : part_(part),
+        room_(part.rows_at + place * loadedBytes(part.warp_rows * rowBytes())),
+        offset_(first * rowBytes()),
+        count_(min(part.warp_rows, part.matrix.rows - first)) {}
+
+  SHARED void load(const RouteJob& job) {
+    const uint8_t* source = (job.source ? job.source + part_.offset : part_.matrix.data) + offset_;
+    skew_ = skewOf(source);
+    if (count_ > 0) loader_.load(dynamicShared() + room_, source, count_ * rowBytes());
+    loader_.close();
+  }
+
+  /** Waits for the rows, and sends fetched ones on. Two warps may both write a boundary's piece. */
+  SHARED void await(const RouteJob& job) {
+    loader_.await();
+    if (!job.keep || count_ <= 0) return;
+    uint8_t* const line = job.keep + part_.offset + offset_ - skew_;
+    Pieces(skew_, count_ * rowBytes()).forEach([&](int i) {
+      __stcs(reinterpret_cast<uint4*>(line + i),
+             *reinterpret_cast<const uint4*>(dynamicShared() + room_ + i));
+    });
+  }
+
+  /** results[r] = the warp's row r · the part's input. */
+  SHARED void multiply(float* results) const {
+    const StagedInput input = inputOf(part_);
+    const uint8_t* rows = dynamicShared() + room_ + skew_;
+    withFormat(part_.matrix.format, [&]<class Format>(Format) {
+      const Team team{max(kExactLanes<Format>, part_.least_lanes)};
+#pragma unroll 1
+      for (int done = 0; done < count_; done += team.rows) {
+        const int row = done + team.row;
+        float result[1];
+        rowDot<Format, Format::kParts>(result, rows + min(row, count_ - 1) * rowBytes(), team,
+                                       input);
+        if (row < count_ && team.member == 0) results[row] = result[0];
+      }
+    });
+  }
+
+ private:
+  SHARED int rowBytes() const { return part_.matrix.row_bytes; }
+
+  const TiledPart& part_;
+  const int room_;
+  const int offset_;
+  const int count_;
+  int skew_ = 0;
+  Loader<> loader_;
+};
+
+/**
+ * hidden[route] = silu(gate · x) * (up · x). Half of the block takes each matrix.
+ * x is two kernels old, so it is staged during the routing, and the shared expert does not wait.
+ */
+KERNEL(experts_up, ExpertsWindowLaunch, kThreads, 8) {
+  __shared__ float results[2][kMaxUpRows];
+  constexpr int kHalf = kWarps / 2;
+  const Work work(a, a.shared.up.blocks, a.routed.up.blocks);
+  const auto& [gate, up, down] = work.expert();
+  const auto stageFor = [&](int route) {
+    const float* x = rowOf(a.op.x, work.token(route), gate.matrix.columns);
+#pragma unroll 1
+    for (int i = gate.input_at == up.input_at; i < 2; ++i) stage(i ? up : gate, x);
+  };
+  const int half = warpId() / kHalf, offset = warpId() % kHalf * up.warp_rows;
+  const int tile_rows = kHalf * up.warp_rows, first = work.number * tile_rows;
+  Rows rows(half ? up : gate, warpId() % kHalf, first + offset);
+  stageFor(work.route);
+  if (!work.is_shared) awaitPreviousKernel();
+  releaseNextKernel();
+
+  const RouteJob job = work.job();
+  if (!work.is_shared && !job.source) return;
+  rows.load(job);
+  __syncthreads();
+  rows.await(job);
+  for (int route = work.route;;) {
+    rows.multiply(results[half] + offset);
+    __syncthreads();
+    if (threadIdx.x < min(tile_rows, up.matrix.rows - first)) {
+      rowOf(a.hidden, route, a.hidden_stride)[first + threadIdx.x] =
+          silu(results[0][threadIdx.x]) * results[1][threadIdx.x];
+    }
+    if ((route = work.after(route, job)) < 0) return;
+    stageFor(route);
     __syncthreads();
   }
-  down.keepIfFetched();
+}
+
+/** outputs[route] = down · hidden[route]. The plan is two kernels old, so rows load early. */
+KERNEL(experts_down, ExpertsWindowLaunch, kThreads, 8) {
+  const Work work(a, a.shared.down.blocks, a.routed.down.blocks);
+  const RouteJob job = work.job();
+  if (!work.is_shared && !job.source) {
+    // Some block has to wait, or this kernel could end before the previous one.
+    if (blockIdx.x == 0) awaitInputs();
+    return;
+  }
+  const TiledPart& down = work.expert().down;
+  const int first = (work.number * kWarps + warpId()) * down.warp_rows;
+  Rows rows(down, warpId(), first);
+  rows.load(job);
+  awaitInputs();
+
+  for (int route = work.route; route >= 0;) {
+    stage(down, rowOf(a.hidden, route, a.hidden_stride));
+    __syncthreads();
+    if (route == work.route) rows.await(job);
+    rows.multiply(rowOf(a.outputs, route, down.matrix.rows) + first);
+    if ((route = work.after(route, job)) >= 0) __syncthreads();
+  }
 }
 
 }  // namespace moraine

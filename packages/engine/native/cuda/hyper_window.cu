@@ -1,158 +1,187 @@
 // HyperMixArgs for a decode window, in two kernels. The norm's division is left for the second,
-// so that the first need not wait for a sum of squares.
+// so that the first need not wait for a sum of squares. Both are over in a few hundred
+// instructions, so they choose their format's code before they wait.
 
 #include "row_dot.cuh"
 
 namespace moraine {
 
-constexpr int kThreads = 256;
-constexpr int kDownRows = kThreads / 32;
+constexpr int kWarps = 12;
+constexpr int kThreads = 32 * kWarps;
 
-SHARED int partialsWidth(const HyperMixArgs& op) { return op.down.rows + op.inject.rows; }
+/** The partials of four streams are neighbours, as are a token's inverses. */
+SHARED float* partialOf(const HyperWindowLaunch& a, int token, unsigned stream, int r) {
+  const unsigned group = token * (kMaxStreams / 4) + stream / 4;
+  return a.partials + 4 * (group * (a.op.down.rows + a.op.inject.rows) + r) + stream % 4;
+}
+
+SHARED float* inverseOf(const HyperWindowLaunch& a, int token, int stream) {
+  return a.inverses + token * kMaxStreams + stream;
+}
+
+SHARED void findInverse(const HyperWindowLaunch& a, int token, int c) {
+  const HyperMixArgs& op = a.op;
+  awaitInputs();
+  if (token >= op.tokens) return;
+  const float* stream = rowOf(op.residual, token * op.streams + c, op.width);
+  const float inverse = inverseRms(stream, op.width, op.epsilon);
+  if (threadIdx.x == 0) *inverseOf(a, token, c) = inverse;
+}
 
 /**
  * partials[t, c, r] = (row r of down, then of inject)_c · (residual[t, c] * norm_c).
- * Grid: (row groups + 1, token tiles, streams), a warp to a row. The extra block finds the RMS.
+ * Grid: (kTokens + groups of rows, token tiles, streams), a warp to a row. The first blocks find
+ * the inverses.
  */
 template <int kTokens>
 SHARED void hyperDown(const HyperWindowLaunch& a) {
   const HyperMixArgs& op = a.op;
   const int first_token = blockIdx.y * kTokens, tokens = min(kTokens, op.tokens - first_token);
-  const auto streamOf = [&](int t) { return (first_token + t) * op.streams + blockIdx.z; };
-  if (blockIdx.x == gridDim.x - 1) {
-    awaitInputs();
-    for (int t = 0; t < tokens; ++t) {
-      const float* stream = rowOf(op.residual, streamOf(t), op.width);
-      const float inverse = inverseRms(stream, op.width, op.epsilon);
-      if (threadIdx.x == 0) a.inverses[streamOf(t)] = inverse;
-    }
-    return;
-  }
+  const int c = blockIdx.z;
+  if (blockIdx.x < kTokens) return findInverse(a, first_token + blockIdx.x, c);
 
-  const int down_blocks = ceilDiv(op.down.rows, kDownRows);
-  const bool injects = blockIdx.x >= down_blocks;
+  const int group = blockIdx.x - kTokens, down_groups = ceilDiv(op.down.rows, a.down_rows);
+  const bool injects = group >= down_groups;
   const Matrix matrix = injects ? op.inject : op.down;
-  const int row = (blockIdx.x - (injects ? down_blocks : 0)) * kDownRows + warpId();
-  const int stream_bytes = matrix.row_bytes / op.streams;
-  const StagedInput input{dynamicShared(), op.width, isFloatFormat(matrix.format)};
-  const DenseLoader loader;
-  const uint8_t* weights = nullptr;
-  for (int warp = 0; warp < kDownRows; ++warp) {
-    const uint8_t* stored = rowOf(matrix, min(row - warpId() + warp, matrix.rows - 1));
-    const uint8_t* loaded = loader.load(input.end(kTokens) + warp * loadedBytes(stream_bytes),
-                                        stored + blockIdx.z * stream_bytes, stream_bytes);
-    if (warp == warpId()) weights = loaded;
-  }
+  const int first = (injects ? group - down_groups : group) * a.down_rows;
+  const int row = warpId() < a.down_rows ? first + warpId() : matrix.rows;
+  const int r = injects ? op.down.rows + row : row, bytes = matrix.row_bytes / op.streams;
+  uint8_t* room = StagedInput(matrix, op.width).end(kTokens) + warpId() * loadedBytes(bytes);
+  Loader loader;
+  const uint8_t* weights = room;
+  if (row < matrix.rows) weights = loader.load(room, rowOf(matrix, row) + c * bytes, bytes);
   loader.close();
-  const float* norm = rowOf(op.norm, blockIdx.z, op.width);
-  if (threadIdx.x == 0 && blockIdx.x == 0) prefetch(norm, 4 * op.width);
-  awaitInputs();
+  const float* norm = rowOf(op.norm, c, op.width);
+  if (threadIdx.x == 0 && group == 0) prefetch(norm, 4 * op.width);
+  const float* residual = rowOf(op.residual, first_token * op.streams + c, op.width);
 
-  input.stage<kTokens>(tokens, [&](int t, int column) {
-    return load4(rowOf(op.residual, streamOf(t), op.width) + column) * load4(norm + column);
+  withFormat(matrix.format, [&]<class Format>(Format) {
+    const StagedInput input(Format{}, op.width);
+    awaitInputs();
+    input.stage<kTokens>(tokens, [&](int t, int column) {
+      return load4(residual + t * op.streams * op.width + column) * load4(norm + column);
+    });
+    __syncthreads();
+    if (row >= matrix.rows) return;
+    loader.await();
+    float results[kTokens];
+    rowDot<Format>(results, weights, Team{32}, input);
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      if (laneId() == 0 && t < tokens) *partialOf(a, first_token + t, c, r) = results[t];
+    }
   });
-  loader.await();
+}
 
-  float results[kTokens];
-  rowDot(results, matrix.format, weights, 32, input);
-  if (row >= matrix.rows || laneId() != 0) return;
-  UNROLL for (int t = 0; t < kTokens; ++t) {
-    if (t >= tokens) break;
-    rowOf(a.partials, streamOf(t), partialsWidth(op))[injects ? op.down.rows + row : row] =
-        results[t];
+/** Entry r of (down, then inject) · N, for kTokens tokens. Those past the window's get garbage. */
+template <int kTokens>
+SHARED void joinStreams(float (&sums)[kTokens], const HyperWindowLaunch& a, int first_token,
+                        int r) {
+  UNROLL for (float& sum : sums) sum = 0.0f;
+#pragma unroll 1
+  for (int c = 0; c < a.op.streams; c += 4) {
+    const int left = a.op.streams - c;
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      const float4 terms =
+          load4(partialOf(a, first_token + t, c, r)) * load4(inverseOf(a, first_token + t, c));
+      sums[t] += (terms.x + (left > 1 ? terms.y : 0.0f)) +
+                 ((left > 2 ? terms.z : 0.0f) + (left > 3 ? terms.w : 0.0f));
+    }
   }
 }
 
-/** Entry r of (down, then inject) · N / C. */
-SHARED float joinStreams(const HyperWindowLaunch& a, int token, int r) {
-  float sum = 0.0f;
-  UNROLL for (int c = 0; c < kMaxStreams; ++c) {
-    const int stream = token * a.op.streams + c;
-    const bool present = c < a.op.streams;
-    sum = fmaf(present ? a.partials[stream * partialsWidth(a.op) + r] : 0.0f,
-               present ? a.inverses[stream] : 0.0f, sum);
+SHARED void findGains(const HyperWindowLaunch& a, int first_token, int tokens) {
+  const HyperMixArgs& op = a.op;
+  const int token = first_token + threadIdx.x / op.streams, c = threadIdx.x % op.streams;
+  awaitInputs();
+  if (threadIdx.x >= tokens * op.inject.rows) return;
+  float sum[1];
+  joinStreams(sum, a, token, op.down.rows + c);
+  op.gains[token * op.streams + c] = 2.0f * quickSigmoid(__fdividef(sum[0], op.streams));
+}
+
+/** Stages silu(down · N / C). `share` is 1 / C. */
+template <int kTokens>
+SHARED void stageLow(const StagedInput& input, const HyperWindowLaunch& a, int first_token,
+                     float share) {
+#pragma unroll 1
+  for (int r = threadIdx.x; r < a.op.down.rows; r += kThreads) {
+    float sums[kTokens];
+    joinStreams(sums, a, first_token, r);
+    UNROLL for (int t = 0; t < kTokens; ++t) input.put(t, r, quickSilu(share * sums[t]));
   }
-  return __fdividef(sum, a.op.streams);
+}
+
+/** Writes the mean of the streams' `entries` gated entries, from entry `first`. */
+template <int kTokens>
+SHARED void storeMean(const float (&gated)[kTokens][kThreads], const HyperMixArgs& op,
+                      int first_token, int first, int entries, float share) {
+  if (threadIdx.x >= min(entries, op.width - first)) return;
+  float sums[kTokens] = {};
+#pragma unroll 1
+  for (int c = 0; c < op.streams; ++c) {
+    UNROLL for (int t = 0; t < kTokens; ++t) sums[t] += gated[t][c * entries + threadIdx.x];
+  }
+  UNROLL for (int t = 0; t < kTokens; ++t) {
+    const int token = first_token + t;
+    if (token < op.tokens) op.out[token * op.width + first + threadIdx.x] = share * sums[t];
+  }
 }
 
 /**
- * out[t, i] and the gains. Grid: (groups of entries i, token tiles). A block takes the rows of `up`
- * for its entries in every stream, `up_lanes` threads to a row.
+ * out[t, i] and the gains. Grid: (1 + groups of entries i, token tiles). The first block finds the
+ * gains. In the others, a warp takes the rows of `up` for some entries of one stream.
  */
 template <int kTokens>
 SHARED void hyperUp(const HyperWindowLaunch& a) {
   __shared__ float gated[kTokens][kThreads];
+  releaseEarly();
   const HyperMixArgs& op = a.op;
   const int first_token = blockIdx.y * kTokens, tokens = min(kTokens, op.tokens - first_token);
-  const int rank = op.down.rows, entries = kThreads / a.up_lanes / op.streams;
-  const int slot = threadIdx.x / a.up_lanes, first = blockIdx.x * entries;
-  const int c = min(slot / entries, op.streams - 1);
-  const int entry = min(slot % entries, op.width - first - 1), row = c * op.width + first + entry;
-  float* low = dynamicShared<float>();
-  const StagedInput input{dynamicShared() + 4 * kTokens * rank, rank, isFloatFormat(op.up.format)};
-  const int tile_bytes = min(entries, op.width - first) * op.up.row_bytes;
-  const DenseLoader loader;
-  const uint8_t* weights = nullptr;
-  for (int stream = 0; stream < op.streams; ++stream) {
-    const uint8_t* tile = loader.load(input.end(kTokens) + stream * loadedBytes(tile_bytes),
-                                      rowOf(op.up, stream * op.width + first), tile_bytes);
-    if (stream == c) weights = tile + entry * op.up.row_bytes;
-  }
+  if (blockIdx.x == 0) return findGains(a, first_token, tokens);
+
+  const Team team{a.up_lanes};
+  const int rank = op.down.rows, row_bytes = op.up.row_bytes, warp_rows = team.rows;
+  const int entries = kWarps / op.streams * warp_rows, first = (blockIdx.x - 1) * entries;
+  const int c = warpId() % op.streams, offset = warpId() / op.streams * warp_rows;
+  const int rows = offset < entries ? min(warp_rows, op.width - first - offset) : 0;
+  const int first_row = c * op.width + first + offset, own = min(int(team.row), rows - 1);
+  const int row = rows > 0 ? first_row + own : 0;
+  uint8_t* room =
+      StagedInput(op.up, rank).end(kTokens) + warpId() * loadedBytes(warp_rows * row_bytes);
+  Loader loader;
+  const uint8_t* weights = room;
+  if (rows > 0)
+    weights = loader.load(room, rowOf(op.up, first_row), rows * row_bytes) + own * row_bytes;
   loader.close();
-  float scaled[kTokens];  // the residual is two kernels old
-  UNROLL for (int t = 0; t < kTokens; ++t) {
-    const int token = first_token + min(t, tokens - 1);
-    scaled[t] = rowOf(op.residual, token, op.streams * op.width)[row] * op.norm[row];
-  }
-  awaitInputs();
+  const float gain = op.norm[row], share = 1.0f / op.streams;
 
-  float inverses[kTokens];
-  UNROLL for (int t = 0; t < kTokens; ++t) {
-    inverses[t] = a.inverses[(first_token + min(t, tokens - 1)) * op.streams + c];
-  }
-  for (int r = threadIdx.x; r < rank; r += 2 * kThreads) {
-    // Two entries of every token at once, so that all their loads are in flight together.
-    const int rs[2] = {r, min(r + kThreads, rank - 1)};
-    float sums[kTokens][2];
-    UNROLL for (int i = 0; i < 2 * kTokens; ++i) {
-      sums[i / 2][i % 2] = joinStreams(a, first_token + min(i / 2, tokens - 1), rs[i % 2]);
-    }
-    UNROLL for (int i = 0; i < 2 * kTokens; ++i) {
-      low[i / 2 * rank + rs[i % 2]] = silu(sums[i / 2][i % 2]);
-    }
-  }
-  const int spare = kThreads - 1 - threadIdx.x;  // the last threads have the least to do
-  if (blockIdx.x == 0 && spare < tokens * op.inject.rows) {
-    const float sum = joinStreams(a, first_token + spare / op.streams, rank + spare % op.streams);
-    op.gains[first_token * op.streams + spare] = 2.0f * sigmoid(sum);
-  }
-  __syncthreads();
-  input.stage<kTokens>(tokens, [&](int t, int column) { return load4(low + t * rank + column); });
-  loader.await();
-
-  float results[kTokens];
-  rowDot(results, op.up.format, weights, a.up_lanes, input);
-  if (threadIdx.x == slot * a.up_lanes) {
+  withFormat(op.up.format, [&]<class Format>(Format) {
+    const StagedInput input(Format{}, rank);
+    awaitInputs();
+    float values[kTokens], inverses[kTokens];
     UNROLL for (int t = 0; t < kTokens; ++t) {
-      gated[t][slot] = sigmoid(results[t]) * scaled[t] * inverses[t];
+      values[t] = op.residual[(first_token + min(t, tokens - 1)) * op.streams * op.width + row];
+      inverses[t] = *inverseOf(a, first_token + t, c);
     }
-  }
-  __syncthreads();
-
-  if (threadIdx.x >= min(entries, op.width - first)) return;
-  UNROLL for (int t = 0; t < kTokens; ++t) {
-    if (t >= tokens) break;
-    float sum = 0.0f;
-    UNROLL for (int stream = 0; stream < kMaxStreams; ++stream) {
-      if (stream < op.streams) sum += gated[t][stream * entries + threadIdx.x];
+    stageLow<kTokens>(input, a, first_token, share);
+    __syncthreads();
+    if (rows > 0) {
+      loader.await();
+      float results[kTokens];
+      rowDot<Format>(results, weights, team, input);
+      UNROLL for (int t = 0; t < kTokens; ++t) {
+        const float entry = quickSigmoid(results[t]) * (values[t] * inverses[t] * gain);
+        if (team.member == 0) gated[t][c * entries + offset + team.row] = entry;
+      }
     }
-    rowOf(op.out, first_token + t, op.width)[first + threadIdx.x] = __fdividef(sum, op.streams);
-  }
+    __syncthreads();
+    storeMean(gated, op, first_token, first, entries, share);
+  });
 }
 
 KERNEL(hyper_down_1, HyperWindowLaunch, kThreads, 3) { hyperDown<1>(a); }
 KERNEL(hyper_down_4, HyperWindowLaunch, kThreads, 2) { hyperDown<4>(a); }
-KERNEL(hyper_up_1, HyperWindowLaunch, kThreads, 4) { hyperUp<1>(a); }
+KERNEL(hyper_up_1, HyperWindowLaunch, kThreads, 3) { hyperUp<1>(a); }
 KERNEL(hyper_up_4, HyperWindowLaunch, kThreads, 2) { hyperUp<4>(a); }
 
 }  // namespace moraine

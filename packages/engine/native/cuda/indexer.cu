@@ -6,17 +6,16 @@
 namespace moraine {
 
 constexpr int kMaxWidth = 128;
-constexpr int kScoreTokens = 32;
 
 /**
- * scores[t, b]. Grid: (any number of blocks, groups of kScoreTokens tokens). A warp holds 16 block
+ * scores[t, b]. Grid: (any number of blocks, any number of groups of tokens). A warp holds 16 block
  * keys and passes the tokens over them, with a token's heads (up to eight) as the columns.
  */
 KERNEL(index_scores, AttentionLaunch, 128) {
-  awaitInputs();
   const Indexer& indexer = a.op.indexer;
-  const int first = blockIdx.y * kScoreTokens, end = min(first + kScoreTokens, a.count);
+  const int first = blockIdx.y * a.count / gridDim.y, end = (blockIdx.y + 1) * a.count / gridDim.y;
   const int blocks = competingBlocks(indexer, a.op.step->position + a.first + end - 1);
+  awaitInputs();
   for (int tile = threadInGrid() / 32 * 16; tile < blocks; tile += gridDim.x * warpCount() * 16) {
     uint4 keys[2][kMaxWidth / 32] = {};
     UNROLL for (int i = 0; i < 2 * kMaxWidth / 32; ++i) {
@@ -90,9 +89,9 @@ SHARED Threshold findThreshold(const uint32_t* keys, int count, int wanted) {
 
 /** chosen[t]. Grid: tokens. Scores are not negative, so their bits sort as they do. */
 KERNEL(index_choose, AttentionLaunch, kChooseThreads) {
-  awaitInputs();
   const Indexer& indexer = a.op.indexer;
   const int blocks = competingBlocks(indexer, a.op.step->position + a.first + blockIdx.x);
+  awaitInputs();
   if (blocks == 0) return;
   const auto* keys = reinterpret_cast<const uint32_t*>(rowOf(a.scores, blockIdx.x, a.max_blocks));
   const Threshold threshold = findThreshold(keys, blocks, indexer.budget);

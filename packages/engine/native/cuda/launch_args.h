@@ -27,51 +27,71 @@ REFLECT(ConvertArgs, matrix, out);
 
 // Decode windows
 
-/** How a matrix is dealt out: `lanes` threads to a row, `block_rows` rows to a block. */
+/** How a matrix is dealt out: `lanes` threads to a row, and `warps` of each of its blocks. */
 struct RowTiling {
-  int32_t lanes;
-  int32_t block_rows;
+  uint32_t lanes;
+  int32_t warps;
   int32_t first_block;
+  int32_t blocks;
+  int32_t depth;  // how many passes a warp has room for: one or two
+  int32_t early;  // how many passes a block loads before the previous kernel has ended
 };
-REFLECT(RowTiling, lanes, block_rows, first_block);
+REFLECT(RowTiling, lanes, warps, first_block, blocks, depth, early);
 
 struct ProjectLaunch {
   ProjectArgs op;
   RowTiling tilings[kMaxProjections];
-  Residual residual;  // takes the results if there are no outs
+  Residual residual;  // takes the results, if it has any streams
 };
 REFLECT(ProjectLaunch, op, tilings, residual);
 
 struct HyperWindowLaunch {
   HyperMixArgs op;
-  float* partials;  // [tokens, streams, down.rows + inject.rows], before the norm's division
-  float* inverses;  // [tokens, streams], one over each stream's RMS
-  int32_t up_lanes;
+  float*
+      partials;  // kMaxWindow × kMaxStreams × (down.rows + inject.rows), before the norm's division
+  float* inverses;    // [kMaxWindow, kMaxStreams], one over each stream's RMS
+  int32_t down_rows;  // to a block
+  uint32_t up_lanes;  // to a row
 };
-REFLECT(HyperWindowLaunch, op, partials, inverses, up_lanes);
+REFLECT(HyperWindowLaunch, op, partials, inverses, down_rows, up_lanes);
 
-/** What becomes of a route. Only an expert's first route has a `source`, and none on the CPU. */
+/** What becomes of a route. It has no `source` on the CPU, or if an earlier route fetches its
+ * expert. */
 struct RouteJob {
   const uint8_t* source;
   uint8_t* keep;  // the spare slot that a fetched expert stays in
-  int32_t next;   // the same expert's next route, or -1
+  int32_t next;   // the fetched expert's next route, or -1
   int32_t on_cpu;
 };
 
 struct RoutePlan {
   RouteJob jobs[kMaxRoutes];
   uint32_t ticket;   // of the latest request to the CPU
-  int32_t waiting;   // whether this layer made one
   int32_t given_up;  // whether a wait has timed out
 };
 REFLECT(RoutePlan, ticket);
 
-/** Rows of each matrix that a block takes. */
-struct ExpertTiling {
-  int32_t up_rows;
-  int32_t down_rows;
+/**
+ * One of an expert's matrices. It takes `blocks` blocks, whose warps take `warp_rows` rows at a
+ * time. A block's shared memory has its input at `input_at`, and its warps' rows from `rows_at`.
+ */
+struct TiledPart {
+  Matrix matrix;
+  int64_t offset;  // in a routed expert's block
+  int32_t blocks;
+  int32_t warp_rows;
+  uint32_t least_lanes;  // to a row; more than kExactLanes only in a shared expert
+  int32_t input_at;
+  int32_t rows_at;
 };
-REFLECT(ExpertTiling, up_rows, down_rows);
+REFLECT(TiledPart, matrix, offset, blocks, warp_rows, least_lanes, input_at, rows_at);
+
+struct TiledExpert {
+  TiledPart gate;
+  TiledPart up;
+  TiledPart down;
+};
+REFLECT(TiledExpert, gate, up, down);
 
 /** The shared expert of token t counts as route tokens * used + t. */
 struct ExpertsWindowLaunch {
@@ -80,8 +100,8 @@ struct ExpertsWindowLaunch {
   RoutePlan* plan;
   float* hidden;   // [routes, hidden_stride]
   float* outputs;  // [routes, width]
-  ExpertTiling routed;
-  ExpertTiling shared;
+  TiledExpert routed;
+  TiledExpert shared;
   int32_t hidden_stride;
 };
 REFLECT(ExpertsWindowLaunch, op, hand_off, plan, hidden, outputs, routed, shared, hidden_stride);

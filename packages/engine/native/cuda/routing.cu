@@ -11,9 +11,38 @@ constexpr uint64_t kWaitLimitNanoseconds = 20'000'000'000;
 static_assert(kMaxRoutes <= kRouteThreads);
 
 /**
- * One warp finds a token's routes and shares; lane k < used returns the expert of route k. The
- * used-th largest of the lanes' maxima bounds the winners from below, so few are left to rank.
+ * Lists the experts that may win, and counts them. The used-th largest of the lanes' maxima bounds
+ * the winners from below, so they are few. A lane takes up to kOwn logits.
  */
+template <int kOwn>
+SHARED int listFinalists(uint16_t* finalists, const float* logits, int experts, int used) {
+  const int lane = laneId(), owned = (experts + 31 - lane) / 32;
+  float own[kOwn], best = -INFINITY;
+  UNROLL for (int i = 0; i < kOwn; ++i) {
+    own[i] = i < owned ? logits[32 * i + lane] : -INFINITY;
+    best = fmaxf(best, own[i]);
+  }
+  int better = 0;
+  UNROLL for (int other = 0; other < 32; ++other) {
+    better += __shfl_sync(kAllLanes, best, other) > best;
+  }
+  const float least =
+      valueOfKey(__reduce_min_sync(kAllLanes, better < used ? orderedKey(best) : ~0u));
+
+  uint32_t staying = 0;
+  UNROLL for (int i = 0; i < kOwn; ++i) staying |= own[i] < least ? 0 : 1u << i;
+  staying &= (uint64_t{1} << owned) - 1;
+  int count = 0;
+  for (uint32_t lanes; (lanes = __ballot_sync(kAllLanes, staying != 0)); staying &= staying - 1) {
+    const int i = __popc(~staying & (staying - 1));  // the lowest bit
+    if (staying) finalists[count + __popc(lanes & ((1u << lane) - 1))] = 32 * i + lane;
+    count += __popc(lanes);
+  }
+  __syncwarp();
+  return count;
+}
+
+/** One warp finds a token's routes and shares; lane k < used returns the expert of route k. */
 SHARED int chooseExperts(const ExpertsArgs& op, int token) {
   __shared__ uint16_t all_finalists[kMaxWindow][kMaxExperts];
   __shared__ int all_winners[kMaxWindow][kMaxUsed];
@@ -21,36 +50,25 @@ SHARED int chooseExperts(const ExpertsArgs& op, int token) {
   int* winners = all_winners[warpId()];
   const int experts = op.bank.experts, lane = laneId();
   const float* logits = rowOf(op.logits, token, experts);
+  const int count = experts <= kMaxExperts / 2
+                        ? listFinalists<kMaxExperts / 64>(finalists, logits, experts, op.used)
+                        : listFinalists<kMaxExperts / 32>(finalists, logits, experts, op.used);
 
-  uint32_t keys[kMaxExperts / 32], best = 0;
-  UNROLL for (int i = 0; i < kMaxExperts / 32; ++i) {
-    keys[i] = 32 * i + lane < experts ? orderedKey(logits[32 * i + lane]) : 0;
-    best = max(best, keys[i]);
-  }
-  int better = 0;
-  UNROLL for (int other = 0; other < 32; ++other) {
-    better += __shfl_sync(kAllLanes, best, other) > best;
-  }
-  const uint32_t bound = __reduce_min_sync(kAllLanes, better < op.used ? best : ~0u);
-
-  int count = 0;
-  UNROLL for (int i = 0; i < kMaxExperts / 32; ++i) {
-    if (32 * i >= experts) break;
-    const bool stays = keys[i] >= bound && 32 * i + lane < experts;
-    const uint32_t staying = __ballot_sync(kAllLanes, stays);
-    if (stays) finalists[count + __popc(staying & ((1u << lane) - 1))] = 32 * i + lane;
-    count += __popc(staying);
-  }
-  __syncwarp();
-  for (int i = lane; i < count; i += 32) {
-    const uint32_t key = orderedKey(logits[finalists[i]]);
+  // In the order of the logits, with the lower index ahead on a tie.
+  const auto standing = [&](int i) -> uint64_t {
+    return i < count ? uint64_t{orderedKey(logits[finalists[i]])} << 32 | ~uint32_t{finalists[i]}
+                     : 0;
+  };
+#pragma unroll 1
+  for (int first = 0; first < count; first += 32) {
+    const uint64_t own = standing(first + lane);
     int rank = 0;
-#pragma unroll 4
-    for (int j = 0; j < count; ++j) {
-      const uint32_t other = orderedKey(logits[finalists[j]]);
-      rank += other > key || (other == key && j < i);
+#pragma unroll 1
+    for (int others = 0; others < count; others += 16) {
+      const uint64_t other = others == first ? own : standing(others + lane);
+      UNROLL for (int i = 0; i < 16; ++i) rank += __shfl_sync(kAllLanes, other, i) > own;
     }
-    if (rank < op.used) winners[rank] = finalists[i];
+    if (own != 0 && rank < op.used) winners[rank] = ~static_cast<uint32_t>(own);
   }
   __syncwarp();
 
@@ -92,58 +110,10 @@ SHARED void postRequest(const ExpertsWindowLaunch& a, int count) {
   }
 }
 
-/** Routes a window and decides where each expert runs. One block, a thread to a route. */
-KERNEL(route_window, ExpertsWindowLaunch, kRouteThreads) {
-  __shared__ int experts[kMaxRoutes];
-  __shared__ bool fetchable[kMaxRoutes], left_to_cpu[kMaxRoutes];
-  const ExpertsArgs& op = a.op;
-  const CacheView& cache = op.cache;
-  const int route = threadIdx.x, routes = op.tokens * op.used;
-  const int taken = cache.spares ? cache.spares->taken : 0;
-  const int spares_left = cache.spares ? cache.spares->offered - taken : 0;
-  if (route == 0) prefetch(cache.device_table + op.bank.first_block, 8 * op.bank.experts);
-  awaitInputs();
-
-  if (warpId() < op.tokens) {
-    const int expert = chooseExperts(op, warpId());
-    if (laneId() < op.used) experts[warpId() * op.used + laneId()] = expert;
-  }
-  __syncthreads();
-
-  const bool active = route < routes;
-  const int expert = experts[active ? route : 0], block = op.bank.first_block + expert;
-  const uint64_t entry = cache.device_table[block];
-  int leader = route, next = -1;
-  for (int other = routes - 1; other >= 0; --other) {
-    if (experts[other] != expert) continue;
-    if (other > route) next = other;
-    leader = other;
-  }
-  const bool leads = active && leader == route;
-  const bool missed = leads && (entry == 0 || entry & kInHostMemory);
-  if (active) fetchable[route] = missed && entry != 0;
-  const int misses = __syncthreads_count(missed);
-
-  uint8_t* keep = nullptr;
-  if (missed && entry != 0) {
-    int rank = 0;
-    for (int other = 0; other < route; ++other) rank += fetchable[other];
-    if (rank < spares_left && rank < cache.fetch_counts[misses]) {
-      keep = reinterpret_cast<uint8_t*>(cache.spares->slots[taken + rank]);
-      cache.fetched[1 + taken + rank] = block;
-    }
-  }
-  if (active) left_to_cpu[route] = missed && !keep;
-  const int fetches = __syncthreads_count(keep != nullptr);
-  if (route == 0 && cache.spares) cache.fetched[0] = cache.spares->taken = taken + fetches;
-
-  const bool on_cpu = active && left_to_cpu[leader];
-  const auto* source = reinterpret_cast<const uint8_t*>(entry & ~kInHostMemory);
-  if (active) a.plan->jobs[route] = {leads && !on_cpu ? source : nullptr, keep, next, on_cpu};
-  if (route == 0) a.plan->waiting = misses > fetches;
-  if (misses == fetches) return;
-
-  if (active && !on_cpu) experts[route] = kMaxExperts;
+/** Lists the CPU's routes with those of one expert together, and posts them. Uses up `experts`. */
+SHARED void handToCpu(const ExpertsWindowLaunch& a, int* experts, int expert, bool on_cpu) {
+  const int route = threadIdx.x, routes = a.op.tokens * a.op.used;
+  if (route < routes && !on_cpu) experts[route] = kMaxExperts;
   const int count = __syncthreads_count(on_cpu);
   if (on_cpu) {
     int place = 0;
@@ -155,9 +125,83 @@ KERNEL(route_window, ExpertsWindowLaunch, kRouteThreads) {
   postRequest(a, count);
 }
 
+/** The spare slots as a layer finds them. */
+struct SpareCount {
+  int taken;
+  int left;
+};
+
+/**
+ * Splits the absent experts between the link and the CPU. An expert's first route leads, and the
+ * others follow it. `source` is the expert's place in pinned RAM, if it has one.
+ */
+SHARED void planMisses(const ExpertsWindowLaunch& a, int* experts, bool absent,
+                       const uint8_t* source, SpareCount spares) {
+  __shared__ bool fetchable[kMaxRoutes], left_to_cpu[kMaxRoutes];
+  const CacheView& cache = a.op.cache;
+  const int route = threadIdx.x, routes = a.op.tokens * a.op.used;
+  const bool active = route < routes;
+  const int expert = experts[active ? route : 0];
+  int leader = route, next = -1;
+  for (int other = absent && a.op.tokens > 1 ? routes - 1 : -1; other >= 0; --other) {
+    if (experts[other] != expert) continue;
+    if (other > route) next = other;
+    leader = other;
+  }
+  const bool missed = absent && leader == route;
+  if (active) fetchable[route] = missed && source;
+  const int misses = __syncthreads_count(missed);
+
+  uint8_t* keep = nullptr;
+  if (missed && source) {
+    int rank = 0;
+    for (int other = 0; other < route; ++other) rank += fetchable[other];
+    if (rank < spares.left && rank < cache.fetch_counts[misses]) {
+      keep = reinterpret_cast<uint8_t*>(cache.spares->slots[spares.taken + rank]);
+      cache.fetched[1 + spares.taken + rank] = a.op.bank.first_block + expert;
+    }
+  }
+  if (active) left_to_cpu[route] = missed && !keep;
+  const int fetches = __syncthreads_count(keep != nullptr);
+  if (route == 0 && cache.spares) cache.fetched[0] = cache.spares->taken = spares.taken + fetches;
+
+  const bool on_cpu = active && left_to_cpu[leader];
+  if (absent) a.plan->jobs[route] = {keep ? source : nullptr, keep, next, on_cpu};
+  if (misses > fetches) handToCpu(a, experts, expert, on_cpu);
+}
+
+/** Routes a window and decides where each expert runs. One block, a thread to a route. */
+KERNEL(route_window, ExpertsWindowLaunch, kRouteThreads) {
+  __shared__ int experts[kMaxRoutes];
+  __shared__ uint64_t entries[kMaxExperts];
+  const ExpertsArgs& op = a.op;
+  const CacheView& cache = op.cache;
+  const int route = threadIdx.x;
+  SpareCount spares{};
+  if (cache.spares) spares = {cache.spares->taken, cache.spares->offered - cache.spares->taken};
+  for (int i = route; i < op.bank.experts; i += kRouteThreads) {
+    entries[i] = cache.device_table[op.bank.first_block + i];
+  }
+  awaitInputs();
+
+  if (warpId() < op.tokens) {
+    const int expert = chooseExperts(op, warpId());
+    if (laneId() < op.used) experts[warpId() * op.used + laneId()] = expert;
+  }
+  __syncthreads();
+
+  const bool active = route < op.tokens * op.used;
+  const uint64_t entry = entries[experts[active ? route : 0]];
+  const bool absent = active && (entry == 0 || entry & kInHostMemory);
+  const auto* source = reinterpret_cast<const uint8_t*>(entry & ~kInHostMemory);
+  if (active && !absent) a.plan->jobs[route] = {source, nullptr, -1, false};
+  if (route == 0 && cache.spares) cache.fetched[0] = spares.taken;
+  if (__syncthreads_count(absent) > 0) planMisses(a, experts, absent, source, spares);
+}
+
 /** One thread waits for the CPU's answer. After one time-out no later layer waits again. */
 SHARED void awaitAnswer(RoutePlan* plan, Mailbox* mailbox) {
-  if (!plan->waiting || plan->given_up) return;
+  if (plan->given_up) return;
   const uint32_t ticket = plan->ticket;
   const uint64_t start = nanoseconds();
   while (*const_cast<volatile uint32_t*>(&mailbox->served) != ticket) {
@@ -175,37 +219,45 @@ SHARED float sharedShare(const SharedExpert& shared, int token) {
 /** Grid: (groups of entries, tokens). A thread sums an entry in routing order. */
 KERNEL(combine_window, ExpertsWindowLaunch, 256) {
   const ExpertsArgs& op = a.op;
-  const int width = op.bank.down.matrix.rows, token = blockIdx.y;
-  const int i = min(static_cast<int>(threadInGrid()), width - 1);
-  if (threadIdx.x == 0) awaitAnswer(a.plan, a.hand_off.mailbox);
-  __syncthreads();
+  const Residual& residual = op.residual;
+  const int width = op.bank.down.matrix.rows, token = blockIdx.y, first = token * op.used;
+  const int i = min(static_cast<int>(threadInGrid()), width - 1), lane = laneId();
+  releaseEarly();
+  // Lane k looks up route k, and stream k.
+  const bool is_route = lane < op.used, has_shared = op.shared.gate.rows > 0;
+  const float share = is_route ? op.shares[first + lane] : 0.0f;
+  const float gain = gainOf(residual, token * residual.streams + min(lane, residual.streams - 1));
+  const float shared_share = has_shared ? sharedShare(op.shared, token) : 0.0f;
+  const uint32_t on_cpu = __ballot_sync(kAllLanes, is_route && a.plan->jobs[first + lane].on_cpu);
+  const uint32_t on_gpu = ((1u << op.used) - 1) & ~on_cpu;
 
   // What the CPU computed crosses the link while the GPU's own experts finish.
-  float outputs[kMaxUsed], shares[kMaxUsed];
-  uint32_t on_gpu = 0;
-  UNROLL for (int k = 0; k < kMaxUsed; ++k) {
-    const int route = token * op.used + min(k, op.used - 1);
-    shares[k] = op.shares[route];
-    on_gpu |= (k < op.used && !a.plan->jobs[route].on_cpu) << k;
+  float outputs[kMaxUsed] = {};
+  if (on_cpu) {
+    if (threadIdx.x == 0) awaitAnswer(a.plan, a.hand_off.mailbox);
+    __syncthreads();
+    const float* answers = a.hand_off.outputs + first * width + i;
+    UNROLL for (int k = 0; k < kMaxUsed; ++k) {
+      if (on_cpu >> k & 1) outputs[k] = __ldcv(answers + k * width);
+    }
   }
-  UNROLL for (int k = 0; k < kMaxUsed; ++k) {
-    const float* output = rowOf(a.hand_off.outputs, token * op.used + k, width) + i;
-    outputs[k] = k < op.used && !(on_gpu >> k & 1) ? __ldcv(output) : 0.0f;
-  }
-  const bool has_shared = op.shared.gate.rows > 0;
-  const float shared_share = has_shared ? sharedShare(op.shared, token) : 0.0f;
+  const float* computed = a.outputs + first * width + i;
   awaitInputs();
 
   UNROLL for (int k = 0; k < kMaxUsed; ++k) {
-    if (on_gpu >> k & 1) outputs[k] = rowOf(a.outputs, token * op.used + k, width)[i];
+    if (on_gpu >> k & 1) outputs[k] = computed[k * width];
   }
-  const float shared = has_shared ? rowOf(a.outputs, op.tokens * op.used + token, width)[i] : 0.0f;
+  const float shared = has_shared ? a.outputs[(op.tokens * op.used + token) * width + i] : 0.0f;
   float y = 0.0f;
   UNROLL for (int k = 0; k < kMaxUsed; ++k) {
-    if (k < op.used) y = fmaf(shares[k], outputs[k], y);
+    y = fmaf(__shfl_sync(kAllLanes, share, k), outputs[k], y);
   }
-  if (threadInGrid() < width) {
-    addToResidual(op.residual, width, token, i, fmaf(shared_share, shared, y));
+  y = fmaf(shared_share, shared, y);
+#pragma unroll 1
+  for (int c = 0; c < residual.streams; ++c) {
+    const float added = __shfl_sync(kAllLanes, gain, c) * y;
+    float* stream = residual.data + (token * residual.streams + c) * width;
+    if (threadInGrid() < width) addAlone(stream + i, added);
   }
 }
 

@@ -22,7 +22,7 @@ SHARED size_t threadInGrid() { return size_t{blockIdx.x} * blockDim.x + threadId
 
 template <class T = uint8_t>
 SHARED T* dynamicShared() {
-  extern __shared__ uint4 dynamic_shared[];
+  extern __shared__ __align__(128) uint4 dynamic_shared[];
   return reinterpret_cast<T*>(dynamic_shared);
 }
 
@@ -51,6 +51,12 @@ SHARED void awaitInputs() {
   awaitPreviousKernel();
   releaseNextKernel();
 }
+
+/**
+ * Lets the next kernel start one kernel sooner, so that its weights are there when a short kernel
+ * ends. It is for kernels whose successors read nothing but weights before they wait.
+ */
+SHARED void releaseEarly() { releaseNextKernel(); }
 
 SHARED uint64_t nanoseconds() {
   uint64_t now;
@@ -85,10 +91,16 @@ SHARED void copyAsyncFloat(float* target, const float* source) {
 
 SHARED void closeCopyGroup() { asm volatile("cp.async.commit_group;"); }
 
-/** Waits, as a block, for all but the latest kOpen groups of copies. */
+/** Waits for all but the latest kOpen groups of this thread's copies. */
+template <int kOpen>
+SHARED void awaitOwnCopyGroups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kOpen) : "memory");
+}
+
+/** The same, as a block. */
 template <int kOpen>
 SHARED void awaitCopyGroups() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kOpen) : "memory");
+  awaitOwnCopyGroups<kOpen>();
   __syncthreads();
 }
 
@@ -127,6 +139,15 @@ SHARED int blockPrefix(int value) {
 SHARED uint32_t orderedKey(float value) {
   const uint32_t bits = __float_as_uint(value + 0.0f);
   return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
+SHARED float valueOfKey(uint32_t key) { return floatFromBits(key >> 31 ? key ^ 0x80000000 : ~key); }
+
+/** Far shorter than exact.h's, for what the CPU need not repeat to the bit. */
+SHARED float quickSigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+SHARED float quickSilu(float x) { return x * quickSigmoid(x); }
+SHARED float4 quickSigmoid(float4 x) {
+  return {quickSigmoid(x.x), quickSigmoid(x.y), quickSigmoid(x.z), quickSigmoid(x.w)};
 }
 
 SHARED float4 load4(const float* p) { return *reinterpret_cast<const float4*>(p); }
@@ -178,20 +199,11 @@ SHARED float gainOf(const Residual& residual, int stream) {
   return residual.gains ? residual.gains[stream] : residual.scale;
 }
 
-/** Adds entry i of a token's output to every stream. */
-SHARED void addToResidual(const Residual& residual, int width, int token, int i, float y) {
-  const int first = token * residual.streams;
-  float gains[kMaxStreams];
-  UNROLL for (int c = 0; c < kMaxStreams; ++c) {
-    gains[c] = gainOf(residual, first + min(c, residual.streams - 1));
-  }
-  // Nobody else adds here. A reduction does not wait for the old value, as a load would.
-  UNROLL for (int c = 0; c < kMaxStreams; ++c) {
-    if (c < residual.streams) atomicAdd(rowOf(residual.data, first + c, width) + i, gains[c] * y);
-  }
-}
+/** For a thread that alone adds there. A reduction does not wait for the old value, as a load
+ * would. */
+SHARED void addAlone(float* target, float value) { atomicAdd(target, value); }
 
-/** The same for four entries. */
+/** Adds four entries of a token's output to every stream. */
 SHARED void addToResidual(const Residual& residual, int width, int token, int i, float4 y) {
 #pragma unroll 4
   for (int c = 0; c < residual.streams; ++c) {

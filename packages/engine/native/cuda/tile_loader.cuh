@@ -1,39 +1,57 @@
-// Brings a block's weights to shared memory in the background. All of a block's threads make the
-// same calls: any loads, `close`, then `await` at least once, which is also a barrier of the block.
+// Brings a warp's weights from VRAM or pinned RAM to shared memory in the background. All lanes
+// make the same calls: a batch is any loads and then `close`; `await` waits for the oldest batch.
 #pragma once
 
 #include "threads.cuh"
 
 namespace moraine {
 
-/** The shared memory that a load takes for so many bytes, whatever their alignment. */
-SHARED int loadedBytes(int bytes) { return (bytes + 31) & ~15; }
+constexpr int kMaxLoadingWarps = 16;
 
-template <class Copier>
-struct Loader : Copier {
-  /** Gives the bytes' place in shared memory, where they keep their alignment. */
-  SHARED const uint8_t* load(uint8_t* shared, const uint8_t* source, int bytes) const {
-    const int skew = reinterpret_cast<uintptr_t>(source) % 16;
-    Copier::copy(shared, source - skew, (skew + bytes + 15) & ~15);
-    return shared + skew;
-  }
-};
+/**
+ * Bytes keep their place within a line of 128 when they are copied. Otherwise a line is asked for
+ * in parts, which halves the rate over PCIe.
+ */
+SHARED int skewOf(const uint8_t* p) { return reinterpret_cast<uintptr_t>(p) % 128; }
 
-/** The block's own threads copy. Over PCIe this is much faster than the bulk copy engine. */
-struct ThreadCopier {
-  SHARED ThreadCopier() {}
-  SHARED void close() const { closeCopyGroup(); }
-  SHARED void await() const { awaitCopyGroups<0>(); }
+/** The shared memory that a load takes for so many bytes, whatever their skew. */
+SHARED int loadedBytes(int bytes) { return (bytes + 254) & ~127; }
 
-  static SHARED void copy(uint8_t* shared, const uint8_t* source, int bytes) {
-#pragma unroll 4
-    for (int i = 16 * threadIdx.x; i < bytes; i += 16 * blockDim.x) {
-      copyAsync(shared + i, source + i);
+/** The pieces of 16 bytes that some bytes lie in, counted from the start of their first line. */
+struct Pieces {
+  int begin;
+  int end;
+
+  SHARED Pieces(int skew, int bytes) : begin(skew & ~15), end((skew + bytes + 15) & ~15) {}
+
+  /** The warp shares them out. */
+  template <class Body>
+  SHARED void forEach(Body body) const {
+#pragma unroll 2
+    for (int i = 16 * laneId(); i < end; i += 16 * 32) {
+      if (i >= begin) body(i);
     }
   }
 };
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ < 900
+
+/** The warp's own lanes copy. */
+template <int kDepth>
+struct Copier {
+  SHARED void close() { closeCopyGroup(); }
+
+  SHARED void await() {
+    awaitOwnCopyGroups<kDepth - 1>();
+    __syncwarp();
+  }
+
+  SHARED void copy(uint8_t* shared, const uint8_t* line, Pieces pieces) const {
+    pieces.forEach([&](int i) { copyAsync(shared + i, line + i); });
+  }
+};
+
+#else
 
 // On sm_120 a copy to "cluster" is a call into the driver. Older toolkits know nothing else.
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
@@ -46,55 +64,69 @@ struct ThreadCopier {
  * The bulk copy engine leaves the load units to whatever else runs. The weights are marked as read
  * once, so that they do not push code and activations out of L2.
  */
-struct VramCopier {
-  SHARED VramCopier() {
-    if (threadIdx.x != 0) return;
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier()));
+template <int kDepth>
+class Copier {
+ public:
+  SHARED Copier() {
+    if (laneId() < kDepth) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(laneId())));
+    }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
   }
 
-  SHARED void close() const {
-    if (threadIdx.x == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier()));
+  SHARED void close() {
+    if (laneId() == 0) {
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier(closed_)));
+    }
+    ++closed_;
   }
 
-  SHARED void await() const {
-    __syncthreads();
+  SHARED void await() {
     for (uint32_t arrived = 0; !arrived;) {
       asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
           "selp.b32 %0, 1, 0, p; }"
           : "=r"(arrived)
-          : "r"(barrier())
+          : "r"(barrier(awaited_)), "r"(awaited_ / kDepth % 2)
           : "memory");
     }
+    ++awaited_;
   }
 
-  static SHARED void copy(uint8_t* shared, const uint8_t* source, int bytes) {
-    if (threadIdx.x != 0) return;
+  SHARED void copy(uint8_t* shared, const uint8_t* line, Pieces pieces) const {
+    if (laneId() != 0) return;
     asm volatile(
         "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
         "mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
         "cp.async.bulk." BULK_TARGET
         ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
-        " [%0], [%1], %2, [%3], once; }" ::"r"(sharedAddress(shared)),
-        "l"(source), "r"(bytes), "r"(barrier())
+        " [%0], [%1], %2, [%3], once; }" ::"r"(sharedAddress(shared + pieces.begin)),
+        "l"(line + pieces.begin), "r"(pieces.end - pieces.begin), "r"(barrier(closed_))
         : "memory");
   }
 
-  static SHARED uint32_t barrier() {
-    __shared__ uint64_t state;
-    return sharedAddress(&state);
+ private:
+  static SHARED uint32_t barrier(unsigned batch) {
+    __shared__ uint64_t states[kMaxLoadingWarps][kDepth];
+    return sharedAddress(&states[warpId()][batch % kDepth]);
   }
+
+  unsigned closed_ = 0;
+  unsigned awaited_ = 0;
 };
-
-#else
-
-using VramCopier = ThreadCopier;
 
 #endif
 
-/** For weights that are always in VRAM, and for those that may be in RAM. */
-using DenseLoader = Loader<VramCopier>;
-using ExpertLoader = Loader<ThreadCopier>;
+/** Exactly kDepth batches, which may be empty, must be under way at each `await`. */
+template <int kDepth = 1>
+struct Loader : Copier<kDepth> {
+  /** `shared` starts a line. Gives the bytes' place there. */
+  SHARED const uint8_t* load(uint8_t* shared, const uint8_t* source, int bytes) const {
+    const int skew = skewOf(source);
+    this->copy(shared, source - skew, Pieces(skew, bytes));
+    return shared + skew;
+  }
+};
 
 }  // namespace moraine

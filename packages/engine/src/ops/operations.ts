@@ -6,6 +6,7 @@ import type { TensorType } from "@moraine/gguf";
 import type { Arena, Pointer, Region, Tensor } from "./memory.ts";
 
 export const MAX_WINDOW = 8;
+export const MAX_STREAMS = 8;
 export const MAX_USED = 16;
 export const MAX_ROUTES = MAX_WINDOW * MAX_USED;
 export const MAX_SPARES = 512;

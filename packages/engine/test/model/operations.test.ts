@@ -7,6 +7,7 @@ import { describe, expect, test } from "vitest";
 import type { SyntheticOptions } from "../../../../tooling/src/index.ts";
 import { addon } from "../../src/backend/addon.ts";
 import { assemble } from "../../src/load/assemble.ts";
+import type { Blueprint } from "../../src/model/blueprint.ts";
 import { describeModel } from "../../src/model/describe.ts";
 import type { Model } from "../../src/model/model.ts";
 import type { Tensor } from "../../src/ops/memory.ts";
@@ -21,7 +22,7 @@ import { DEVICES, hasCuda, randomTokens, synthetic } from "./support.ts";
 const TOKENS = 150;
 
 /** Computes something from embedded tokens. */
-type Part = (ops: Ops, model: Model) => Tensor;
+type Part = (ops: Ops, model: Model, blueprint?: Blueprint) => Tensor;
 
 const onto = (data: Tensor): Residual => ({ data, gains: null, streams: 1, scale: 1 });
 
@@ -63,7 +64,7 @@ async function run(part: Part, path: string, options: RuntimeOptions, batches: n
   const pass = (_: Ops, data: Tensor) => ({ input: data, residual: onto(data) });
   const layer = {
     prelude(ops: Ops) {
-      const result = part(ops, model);
+      const result = part(ops, model, blueprint);
       width = result.width;
       ops.remember(tap, result);
     },
@@ -168,6 +169,40 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
 
   test.for(["q8", "f32"] as const)("attention with --kv %s", async (kv) => {
     await expectAgreement(PARTS.attention, await synthetic(SIZES[1][1]), { kv });
+  });
+
+  test.for(["F32", "Q2_0", "Q4_K"] as const)(
+    "six streams in %s, at awkward sizes",
+    async (types) => {
+      const path = await synthetic({
+        types,
+        dims: { hc: 6, hcRank: 256, expertFf: 256, sharedFf: 256 },
+      });
+      await expectAgreement(PARTS["hyper-connection input"], path);
+      await expectAgreement(PARTS["hyper-connection gains"], path);
+    },
+  );
+
+  test("hyper-connections in F32, at real sizes", async () => {
+    const path = await synthetic({ ...SIZES[2][1], types: { small: "F32" } });
+    await expectAgreement(PARTS["hyper-connection input"], path);
+  });
+
+  describe("routing among 600 experts, at awkward sizes", () => {
+    const dims = { layers: 1, embd: 64, experts: 600, expertsUsed: 16 };
+    const model = { architecture: "qwen3moe", dims } as const;
+    const allTied: Part = (ops, { embedding }, blueprint) => {
+      const [x, out, zeros] = [
+        [1, 1],
+        [1, 0],
+        [10, 0],
+      ].map(([copies, scale]) => ops.embed(embedding, copies, scale));
+      ops.experts(blueprint!.banks[0], x, zeros, null, onto(out));
+      return out;
+    };
+
+    test("by the router", async () => expectAgreement(PARTS.experts, await synthetic(model)));
+    test("when all tie", async () => expectAgreement(allTied, await synthetic(model)));
   });
 
   const types = TENSOR_TYPES.filter((type) => addon().formats.includes(blockFormat(type).id));

@@ -57,7 +57,7 @@ export function attention(
     const launch = (kernel: KernelCall["kernel"], grid: Grid, threads: number, sharedBytes = 0) =>
       calls.push({ kernel, struct, args, grid, threads, sharedBytes });
     if (indexer) {
-      const groups = Math.ceil(count / 32);
+      const groups = count <= MAX_WINDOW ? count : Math.ceil(count / 32);
       const blocks = Math.min(Math.ceil(maxBlocks / 64), Math.max(32, Math.ceil(512 / groups)));
       launch("indexer/index_scores", [blocks, groups], 128);
       launch("indexer/index_choose", [count], 512);
@@ -65,7 +65,7 @@ export function attention(
     launch(`attention/attention_${width}`, [count, kvHeads, splits], 32, 32 * width);
     const entries = count * heads * width;
     if (splits === 1) launch("attention/attention_finish", [Math.ceil(entries / 1024)], 256);
-    else launch("attention/attention_merge", [entries / 16], 128);
+    else launch("attention/attention_merge", [entries / 64], 4 * splits);
   }
   return calls;
 }

@@ -8,8 +8,9 @@ export function requireOnCuda(holds: boolean, feature: string): void {
   throw new EngineError("unsupported", `${feature} is not supported on CUDA; use --device cpu`);
 }
 
-export function requireDeltaWidth({ width }: Operations["DeltaNet"]): void {
+export function requireDeltaShape({ width, taps }: Operations["DeltaNet"]): void {
   requireOnCuda([32, 64, 128].includes(width), `a DeltaNet head width of ${width}`);
+  requireOnCuda(taps <= 16, "a DeltaNet convolution of more than 16 taps");
 }
 
 export function requireRoutable({ bank }: Operations["Experts"]): void {

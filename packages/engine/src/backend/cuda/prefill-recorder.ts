@@ -15,10 +15,10 @@ import { sum } from "../../plan/sizes.ts";
 import { ringShape, scheduleBytes, TILE_BYTES } from "./expert-stream.ts";
 import type { Gpu } from "./gpu.ts";
 import { threadEach, type KernelCall } from "./kernels.ts";
-import { requireDeltaWidth, requireRoutable } from "./limits.ts";
-import { project } from "./matrix-vector.ts";
+import { requireDeltaShape, requireRoutable } from "./limits.ts";
+import { project } from "./project.ts";
 import { sharedLowerings } from "./shared-kernels.ts";
-import { copyBytes, onDevice, piecesOf, remember } from "./transfers.ts";
+import { copyBytes, onDevice, remember } from "./transfers.ts";
 
 const GEMM_TILE = 128;
 const GEMM_SHARED_BYTES = 96 * 1024;
@@ -114,7 +114,8 @@ export class PrefillRecorder implements Recorder {
       const matrices = stored.map((matrix) => {
         if (matrix.type === "BF16") return matrix;
         const out = this.scratch.reserve(2 * matrix.rows * matrix.columns);
-        const conversion = { struct: "ConvertArgs", args: { matrix, out }, ...piecesOf(matrix) };
+        const shape = threadEach(matrix.rows * Math.ceil(matrix.columns / 64));
+        const conversion = { struct: "ConvertArgs", args: { matrix, out }, ...shape };
         steps.push({ kernel: "convert/weights_to_bf16", ...conversion });
         return { ...matrix, data: out };
       });
@@ -133,7 +134,7 @@ export class PrefillRecorder implements Recorder {
 
   private project(op: Operations["Project"]): Step[] {
     if (op.matrices.some(({ rows, columns }) => rows * columns > MOST_CONVERTED_WEIGHTS)) {
-      return [project(op, this.gpu?.device.multiprocessors ?? 64)];
+      return [project(op, this.gpu?.device)];
     }
     const { rounded, step } = this.toBf16(op.x);
     return [step, ...this.gemm(rounded, op.matrices, op.outs)];
@@ -159,7 +160,7 @@ export class PrefillRecorder implements Recorder {
   }
 
   private deltaNet(op: Operations["DeltaNet"]): Step[] {
-    requireDeltaWidth(op);
+    requireDeltaShape(op);
     const { tokens, heads, width, qkv } = op;
     const mixed = this.scratch.tensor(tokens, qkv.width);
     const args = { op, mixed, rates: this.scratch.tensor(tokens, 4 * heads) };

@@ -4,7 +4,7 @@ import type { Arena } from "../../ops/memory.ts";
 import { BUCKETS, type Operations } from "../../ops/operations.ts";
 import { attention } from "./attention.ts";
 import { threadEach, type KernelCall, type Lowering } from "./kernels.ts";
-import { piecesOf, remember } from "./transfers.ts";
+import { remember } from "./transfers.ts";
 
 function ngramMix(op: Operations["NgramMix"], scratch: Arena): KernelCall[] {
   const { tokens, streams, width } = op;
@@ -27,9 +27,10 @@ export function sharedLowerings(
 ): { [Name in SharedOperation]: Lowering<Name> } {
   const blocks = (...grid: KernelCall["grid"]) => ({ grid, threads: 256 });
   return {
-    Embed: (args) => [
-      { kernel: "convert/embed", struct: "EmbedArgs", args, ...piecesOf(args.table) },
-    ],
+    Embed(args) {
+      const runs = args.table.rows * Math.ceil(args.table.columns / 16);
+      return [{ kernel: "convert/embed", struct: "EmbedArgs", args, ...threadEach(runs) }];
+    },
     Norm: (args) => [
       { kernel: "rows/norm_rows", struct: "NormArgs", args, ...blocks(args.tokens) },
     ],

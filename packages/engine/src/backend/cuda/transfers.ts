@@ -2,7 +2,6 @@
 
 import type { HostMemory } from "@moraine/cuda-runtime";
 import { later, type Pointer } from "../../ops/memory.ts";
-import type { Matrix } from "../../ops/operations.ts";
 import { threadEach, type KernelCall, type Lowering } from "./kernels.ts";
 
 /** Where kernels find pinned memory that may not exist yet. */
@@ -12,10 +11,6 @@ export function copyBytes(target: Pointer, source: Pointer, bytes: number): Kern
   const args = { source, target, bytes };
   return { kernel: "rows/copy_bytes", struct: "CopyArgs", args, ...threadEach(bytes / 16) };
 }
-
-/** The grid of the kernels that dequantise a whole matrix. */
-export const piecesOf = ({ rows, columns }: Matrix): Pick<KernelCall, "grid" | "threads"> =>
-  threadEach(rows * Math.ceil(columns / 64));
 
 export const remember: Lowering<"Remember"> = (args) => [
   {

@@ -3,11 +3,14 @@
 import type { HostBuffer, HostMemory } from "@moraine/cuda-runtime";
 import { offsetBy, type Arena, type Pointer } from "../../ops/memory.ts";
 import type { Operations, Program, Recorder } from "../../ops/operations.ts";
+import { experts } from "./experts-window.ts";
 import type { Gpu } from "./gpu.ts";
+import { hyperMix } from "./hyper-window.ts";
 import type { KernelCall, Lowering } from "./kernels.ts";
-import { requireDeltaWidth } from "./limits.ts";
-import { experts, hyperMix, project } from "./matrix-vector.ts";
+import { requireDeltaShape } from "./limits.ts";
+import { project } from "./project.ts";
 import { sharedLowerings } from "./shared-kernels.ts";
+import { spreadOut } from "./spread.ts";
 import { copyBytes, onDevice } from "./transfers.ts";
 
 const ATTENTION_SPLITS = 64;
@@ -44,17 +47,16 @@ export class WindowRecorder implements Recorder {
     private readonly timed: boolean,
   ) {
     this.stamps = scratch.reserve(8 * MAX_STAMPS);
-    const multiprocessors = gpu?.device.multiprocessors ?? 64;
     this.lowerings = {
       ...sharedLowerings(scratch, ATTENTION_SPLITS),
-      Project: (op) => [project(op, multiprocessors)],
+      Project: (op) => [project(op, gpu?.device)],
       ProjectAdd: ({ matrix, residual, ...op }) => [
-        project({ ...op, matrices: [matrix], outs: [], count: 1 }, multiprocessors, residual),
+        project({ ...op, matrices: [matrix], outs: [], count: 1 }, gpu?.device, residual),
       ],
       HyperMix: (op) => hyperMix(op, scratch),
       Experts: (op) => experts(op, scratch, gpu?.misses),
       DeltaNet(args) {
-        requireDeltaWidth(args);
+        requireDeltaShape(args);
         const shape = { grid: [args.heads], threads: args.width ** 2 / 32 } as const;
         return [
           {
@@ -62,6 +64,7 @@ export class WindowRecorder implements Recorder {
             struct: "DeltaNetArgs",
             args,
             ...shape,
+            sharedBytes: 4 * 3 * args.width * (2 * args.taps - 1),
             reads: args.state.bytes,
           },
         ];
@@ -90,8 +93,8 @@ export class WindowRecorder implements Recorder {
   }
 
   finish(): Program {
-    const { stream, kernels, misses, stamps } = this.gpu!;
-    const work = [...this.calls, ...this.outputs];
+    const { device, stream, kernels, misses, stamps } = this.gpu!;
+    const work = spreadOut([...this.calls, ...this.outputs], device);
     const calls = this.timed ? this.withStamps(work, stamps) : work;
     const parts = this.timed ? work.map(partOf) : [];
     for (const { kernel } of calls) kernels.find(kernel);

@@ -1,5 +1,6 @@
 // The two kinds of residual: one stream behind a norm, or several behind a learnt mix.
 
+import { MAX_STREAMS } from "../../ops/operations.ts";
 import type { Connection } from "../model.ts";
 import type { Weights } from "../weights.ts";
 import { epsilonOf, widthOf } from "./common.ts";
@@ -20,7 +21,7 @@ export function plainConnection(
 
 export function streamsOf({ meta }: Weights): number {
   const streams = meta.size("hyper_connection.count");
-  meta.support(streams <= 8, "more than 8 residual streams");
+  meta.support(streams <= MAX_STREAMS, `more than ${MAX_STREAMS} residual streams`);
   return streams;
 }
 

@@ -1,0 +1,67 @@
+// The launches of hyper_window.cu.
+
+import { blockFormat } from "@moraine/gguf";
+import type { Arena } from "../../ops/memory.ts";
+import { MAX_STREAMS, MAX_WINDOW, type Operations } from "../../ops/operations.ts";
+import { sum } from "../../plan/sizes.ts";
+import type { KernelCall } from "./kernels.ts";
+import { requireOnCuda } from "./limits.ts";
+import {
+  bytesOf,
+  inputBytes,
+  lanesFor,
+  loadedBytes,
+  most,
+  SHARED_BYTES,
+  tokenTiles,
+} from "./tiling.ts";
+
+type HyperMix = Operations["HyperMix"];
+
+const WARPS = 12;
+const TILES = [1, 4];
+
+function tileDown({ tokens, streams, width, down, inject }: HyperMix) {
+  const readers = inject ? [down, inject] : [down];
+  for (const { type } of readers) {
+    requireOnCuda(width % Math.max(8, blockFormat(type).weights) === 0, `${type} across streams`);
+  }
+  let rows = WARPS;
+  const bytes = (tile: number): number =>
+    most(readers, (matrix) => {
+      const weights = Math.min(rows, matrix.rows) * loadedBytes(matrix.rowBytes / streams);
+      return tile * inputBytes(matrix, width) + weights;
+    });
+  while (rows > 1 && bytes(1) > SHARED_BYTES) rows--;
+  const { tile, tiles, sharedBytes } = tokenTiles(tokens, TILES, bytes);
+  const groups = sum(readers.map((matrix) => Math.ceil(matrix.rows / rows)));
+  const grid = [tile + groups, tiles, streams] as const;
+  return { tile, rows, shape: { grid, sharedBytes, reads: bytesOf(readers) } };
+}
+
+function tileUp({ tokens, streams, width, up }: HyperMix) {
+  let lanes = lanesFor(up, 3, 4);
+  const bytes = (tile: number): number =>
+    tile * inputBytes(up) + WARPS * loadedBytes((32 / lanes) * up.rowBytes);
+  while (lanes < 32 && bytes(1) > SHARED_BYTES) lanes *= 2;
+  const { tile, tiles, sharedBytes } = tokenTiles(tokens, TILES, bytes);
+  const entries = Math.floor(WARPS / streams) * (32 / lanes);
+  const grid = [1 + Math.ceil(width / entries), tiles] as const;
+  return { tile, lanes, shape: { grid, sharedBytes, reads: bytesOf([up]) } };
+}
+
+export function hyperMix(op: HyperMix, scratch: Arena): KernelCall[] {
+  const [down, up] = [tileDown(op), tileUp(op)];
+  const args = {
+    op,
+    partials: scratch.tensor(MAX_WINDOW * MAX_STREAMS, op.down.rows + (op.inject?.rows ?? 0)),
+    inverses: scratch.tensor(MAX_WINDOW, MAX_STREAMS),
+    downRows: down.rows,
+    upLanes: up.lanes,
+  };
+  const launch = { struct: "HyperWindowLaunch", args, threads: 32 * WARPS };
+  return [
+    { kernel: `hyper_window/hyper_down_${down.tile}`, ...launch, ...down.shape },
+    { kernel: `hyper_window/hyper_up_${up.tile}`, ...launch, ...up.shape },
+  ];
+}
