@@ -63,7 +63,7 @@ test("the Q8_0 copy moves the logits a little", async () => {
 });
 
 test("the command goes on after a step that fails", () => {
-  const flags = "--arms exchange,mirror --budgets 12 --orders backwards --brief --block-bytes 1e15";
+  const flags = `--arms exchange,mirror --budgets 12 --orders backwards --brief --block-bytes ${1e15}`;
   const { status, stdout } = bench("mechanisms", model, `${ON_CPU} --context 512 ${flags}`);
   expect(stdout).toContain("FAILED: exchange");
   expect(stdout).toContain("| 12 GiB | mirror | 24 |");

@@ -3,7 +3,7 @@
 import { pathToFileURL } from "node:url";
 import type { LoadOptions } from "@moraine/engine";
 import { Command, InvalidArgumentError, Option } from "commander";
-import { runProgram } from "../../flags.ts";
+import { atLeast, runProgram } from "../../flags.ts";
 import { Results, type ResultFiles } from "./results.ts";
 import { DECODE_TOKENS, PROMPT_TOKENS } from "./workload.ts";
 
@@ -22,10 +22,7 @@ export function positive(text: string): number {
   throw new InvalidArgumentError("It must be a number above 0.");
 }
 
-export function count(text: string): number {
-  if (Number.isInteger(positive(text))) return Number(text);
-  throw new InvalidArgumentError("It must be a whole number.");
-}
+export const count = atLeast(1);
 
 /** A parser of a list with commas. */
 export function someOf(names: readonly string[]): (text: string) => string[] {
