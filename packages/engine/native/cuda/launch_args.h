@@ -47,16 +47,14 @@ REFLECT(ProjectLaunch, op, tilings, residual);
 
 struct HyperWindowLaunch {
   HyperMixArgs op;
-  float*
-      partials;  // kMaxWindow × kMaxStreams × (down.rows + inject.rows), before the norm's division
+  float* partials;    // for kMaxWindow tokens and kMaxStreams streams, before the norm's division
   float* inverses;    // [kMaxWindow, kMaxStreams], one over each stream's RMS
   int32_t down_rows;  // to a block
   uint32_t up_lanes;  // to a row
 };
 REFLECT(HyperWindowLaunch, op, partials, inverses, down_rows, up_lanes);
 
-/** What becomes of a route. It has no `source` on the CPU, or if an earlier route fetches its
- * expert. */
+/** A route has no `source` if it runs on the CPU, or if an earlier one fetches its expert. */
 struct RouteJob {
   const uint8_t* source;
   uint8_t* keep;  // the spare slot that a fetched expert stays in

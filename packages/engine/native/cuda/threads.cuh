@@ -199,8 +199,7 @@ SHARED float gainOf(const Residual& residual, int stream) {
   return residual.gains ? residual.gains[stream] : residual.scale;
 }
 
-/** For a thread that alone adds there. A reduction does not wait for the old value, as a load
- * would. */
+/** For a thread that alone adds there. Unlike a load, this does not wait for the old value. */
 SHARED void addAlone(float* target, float value) { atomicAdd(target, value); }
 
 /** Adds four entries of a token's output to every stream. */
