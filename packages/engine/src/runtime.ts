@@ -50,7 +50,10 @@ function countersOf({ machine, gpu, speculator }: Assembly, slots: number): Coun
       bytesToHost: count("bytesToHost"),
       hostCopyBytes: count("hostCopyBytes"),
       hostCopyBytesAvoided: count("hostCopyBytesAvoided"),
-      fileReads: count("sourceReads") + (streamed?.sourceReads ?? 0),
+      fileReads:
+        count("sourceReads") +
+        (streamed?.sourceReads ?? 0) +
+        (gpu?.cpuShare?.counters.sourceReads ?? 0),
     },
     hc: { stagedBytes, waitedMilliseconds },
     draft: { ...speculator.counters },

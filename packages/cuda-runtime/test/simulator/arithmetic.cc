@@ -154,6 +154,7 @@ void add_floats(InstructionSet& set) {
   set["abs.f32"] = lanewise([](T a) { return std::fabs(a); });
   set["copysign.f32"] = lanewise([](T sign, T a) { return std::copysign(a, sign); });
   set["rcp.f32"] = lanewise([](T a) { return 1 / a; });
+  set["rcp.ftz.f32"] = set["rcp.f32"];
   set["sqrt.f32"] = lanewise([](T a) { return std::sqrt(a); });
   set["rsqrt.f32"] = lanewise([](T a) { return 1 / std::sqrt(a); });
   set["ex2.f32"] = lanewise([](T a) { return std::exp2(a); });
@@ -165,6 +166,7 @@ void add_floats(InstructionSet& set) {
   set["cvt.rni.s32.f32"] = lanewise([](T a) { return saturate(std::rint(a)); });
   set["cvt.rzi.s32.f32"] = lanewise([](T a) { return saturate(std::trunc(a)); });
   set["cvt.f32.f64"] = lanewise([](double a) { return static_cast<float>(a); });
+  set["cvt.s32.s8"] = lanewise([](int8_t a) { return int32_t{a}; });
   set["mul.f64"] = lanewise([](double a, double b) { return a * b; });
 }
 

@@ -89,6 +89,20 @@ struct Miss {
   int32_t route;
 };
 
+/** Some routes' experts, for a GPU that computes the others: outputs[i] belongs to misses[i]. */
+struct MissedExpertsArgs {
+  const float* x;
+  ExpertBank bank;
+  const uint64_t* host_table;
+  const Miss* misses;  // those of one expert are neighbours
+  float* outputs;
+  int32_t* done;  // set to 1 once they are written
+  int32_t count;
+  int32_t tokens;
+  int32_t used;
+};
+REFLECT(MissedExpertsArgs, x, bank, host_table, misses, outputs, done, count, tokens, used);
+
 /**
  * Lives in pinned RAM. The GPU writes the request and the tokens' inputs, then a new ticket to
  * `posted`. The CPU writes each missed route's output, then that ticket to `served`.

@@ -34,6 +34,11 @@ void checkArgs(const ExpertsArgs& args) {
   for (const Matrix& matrix : {args.shared.gate, args.shared.up, args.shared.down}) check(matrix);
 }
 
+void checkArgs(const MissedExpertsArgs& args) {
+  checkCount("the number of misses", args.count, args.tokens * args.used);
+  check(args.bank);
+}
+
 }  // namespace
 
 void check(const Matrix& matrix) {

@@ -23,7 +23,8 @@ namespace moraine::cpu {
   X(Remember)                 \
   X(DraftInput)               \
   X(Candidates)               \
-  X(Experts)
+  X(Experts)                  \
+  X(MissedExperts)
 
 #define MORAINE_ALTERNATIVE(Name) , Name##Args
 using Operation = std::variant<std::monostate MORAINE_OPERATIONS(MORAINE_ALTERNATIVE)>;

@@ -4,6 +4,7 @@
 // straight into registers. `attention_merge` then joins the splits.
 
 #include "mma.cuh"
+#include "rounding.cuh"
 #include "vector_cache.cuh"
 
 namespace moraine {
@@ -166,15 +167,12 @@ KERNEL(attention_64, AttentionLaunch, 32) { attend<64>(a); }
 KERNEL(attention_128, AttentionLaunch, 32) { attend<128>(a); }
 KERNEL(attention_256, AttentionLaunch, 32) { attend<256>(a); }
 
-SHARED void storeOutput(const AttentionLaunch& a, int row, int i, float4 sum, float total) {
+/** Four entries of a row of `out`, from their weighted sum. */
+SHARED float4 outputOf(const AttentionLaunch& a, int row, int i, float4 sum, float total) {
   const AttentionArgs& op = a.op;
-  const size_t out_row = static_cast<size_t>(a.first) * op.heads + row;
   sum = sum * (1.0f / total);
-  if (op.gated) {
-    const float4 gate = load4(rowOf(op.q, 2 * out_row + 1, op.width) + i);
-    sum = sum * quickSigmoid(gate);
-  }
-  store4(rowOf(op.out, out_row, op.width) + i, sum);
+  if (!op.gated) return sum;
+  return sum * quickSigmoid(load4(rowOf(op.q, 2 * (a.first * op.heads + row) + 1, op.width) + i));
 }
 
 /** out, from a single split. Grid: a thread for each four entries. */
@@ -182,7 +180,9 @@ KERNEL(attention_finish, AttentionLaunch, 256) {
   awaitInputs();
   const int row = threadInGrid() * 4 / a.op.width, i = threadInGrid() * 4 % a.op.width;
   if (row >= a.count * a.op.heads) return;
-  storeOutput(a, row, i, load4(rowOf(a.partials, row, a.op.width) + i), a.totals[2 * row + 1]);
+  const float4 sum = load4(rowOf(a.partials, row, a.op.width) + i);
+  store4(rowOf(a.op.out, a.first * a.op.heads + row, a.op.width) + i,
+         outputOf(a, row, i, sum, a.totals[2 * row + 1]));
 }
 
 constexpr int kSplits = 64;
@@ -195,6 +195,7 @@ KERNEL(attention_merge, AttentionLaunch, 4 * kSplits) {
   __shared__ float4 sums[kSplits / 4][16];
   const unsigned groups = a.op.width / 64, row = blockIdx.x / groups;
   const int i = blockIdx.x % groups * 64 + threadIdx.x % 16 * 4, first = threadIdx.x / 16 * 4;
+  const int token = row / a.op.heads, head = row % a.op.heads;
   const float* totals = a.totals + 2 * kSplits * row;
   const float* partials = rowOf(a.partials, kSplits * row + first, a.op.width) + i;
   awaitInputs();
@@ -210,9 +211,10 @@ KERNEL(attention_merge, AttentionLaunch, 4 * kSplits) {
   sums[threadIdx.x / 16][threadIdx.x % 16] = sum;
   const float total = laneSum(fmaf(two.y, fades[0], two.w * fades[1]));
   __syncthreads();
-  if (threadIdx.x >= 16) return;
-  UNROLL for (int j = 1; j < kSplits / 4; ++j) sum = fma4(sums[j][threadIdx.x], 1.0f, sum);
-  storeOutput(a, row, i, sum, total);
+  if (warpId() > 0) return;
+  UNROLL for (int j = 1; j < kSplits / 4; ++j) sum = fma4(sums[j][laneId() % 16], 1.0f, sum);
+  const float4 result = outputOf(a, row, i, sum, total);
+  storeActivation(a.out, a.first + token, head * a.op.width + i, result, laneId() < 16);
 }
 
 }  // namespace moraine

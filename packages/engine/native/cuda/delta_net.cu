@@ -2,7 +2,7 @@
 // before and after the recurrence run over all tokens at once. The recurrence itself goes token by
 // token, so its result cannot depend on where a chunk ends.
 
-#include "threads.cuh"
+#include "rounding.cuh"
 
 namespace moraine {
 
@@ -52,14 +52,13 @@ SHARED float4 gateOf(const DeltaNetArgs& op, int token, int head, int i) {
   return (op.silu_gate ? gate * z : gate) * load4(op.norm + i);
 }
 
-/** One warp norms and gates Sᵀq of one token and head. `out` may be `read`. */
+/** One warp norms and gates Sᵀq of one token and head. Lane l gets the four entries from 4l. */
 template <class Gate>
-SHARED void finishHead(float* out, const float* read, int width, float epsilon, Gate gate) {
+SHARED float4 finishHead(const float* read, int width, float epsilon, Gate gate) {
   const int i = min(4 * laneId(), width - 4);
-  const bool active = 4 * laneId() < width;
-  const float4 factors = gate(i), o = active ? load4(read + i) * rsqrtf(width) : float4{};
-  const float inverse = rsqrtf(laneSum(dot4(o, o)) / width + epsilon);
-  if (active) store4(out + i, o * inverse * factors);
+  const float4 factors = gate(i),
+               o = 4 * laneId() < width ? load4(read + i) * rsqrtf(width) : float4{};
+  return o * rsqrtf(laneSum(dot4(o, o)) / width + epsilon) * factors;
 }
 
 /** A thread's share of a head's state, [value, key]: 16 keys of two values. */
@@ -163,7 +162,7 @@ struct Convolution {
 
 /** Grid: heads, of width² / 32 threads. The state moves while the projections still run. */
 template <int kWidth>
-SHARED void window(const DeltaNetArgs& a) {
+SHARED void window(const DeltaNetArgs& a, const Activations& out) {
   constexpr int kWarps = kWidth * kWidth / 32 / 32;
   __shared__ __align__(16) float mixed[kMaxWindow][4][kWidth];  // q, k, v, the gate
   __shared__ __align__(16) float outputs[kMaxWindow][kWidth];
@@ -212,8 +211,10 @@ SHARED void window(const DeltaNetArgs& a) {
   for (int task = warpId(); task < 4 * a.tokens; task += kWarps) {
     const int token = task / 4, role = task % 4;
     if (role == 3) {
-      finishHead(a.out + (token * a.heads + head) * kWidth, outputs[token], kWidth, a.epsilon,
-                 [&](int entry) { return load4(mixed[token][role] + entry); });
+      const float4 result = finishHead(outputs[token], kWidth, a.epsilon, [&](int entry) {
+        return load4(mixed[token][role] + entry);
+      });
+      storeActivation(out, token, head * kWidth + i, result, i < kWidth);
     } else if (i < kWidth) {
       const int channel = unitOf(a, head, role) * kWidth + i;
       if (role == 2 || head < a.key_heads) {
@@ -306,8 +307,10 @@ SHARED void scan(const DeltaPrefillLaunch& a) {
   state.store();
 }
 
-#define MORAINE_DELTA_KERNELS(width)                                                     \
-  KERNEL(delta_window_##width, DeltaNetArgs, width* width / 32, 2) { window<width>(a); } \
+#define MORAINE_DELTA_KERNELS(width)                                      \
+  KERNEL(delta_window_##width, DeltaWindowLaunch, width* width / 32, 2) { \
+    window<width>(a.op, a.out);                                           \
+  }                                                                       \
   KERNEL(delta_scan_##width, DeltaPrefillLaunch, width) { scan<width>(a); }
 
 MORAINE_DELTA_KERNELS(32)
@@ -320,8 +323,9 @@ KERNEL(delta_finish, DeltaPrefillLaunch, 512) {
   const DeltaNetArgs& op = a.op;
   for (int head = warpId(); head < op.heads; head += warpCount()) {
     float* out = rowOf(op.out, blockIdx.x * op.heads + head, op.width);
-    finishHead(out, out, op.width, op.epsilon,
-               [&](int i) { return gateOf(op, blockIdx.x, head, i); });
+    const float4 result = finishHead(out, op.width, op.epsilon,
+                                     [&](int i) { return gateOf(op, blockIdx.x, head, i); });
+    if (4 * laneId() < op.width) store4(out + 4 * laneId(), result);
   }
 }
 

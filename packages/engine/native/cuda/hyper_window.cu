@@ -6,8 +6,9 @@
 
 namespace moraine {
 
-constexpr int kWarps = 12;
-constexpr int kThreads = 32 * kWarps;
+constexpr int kDownThreads = 32 * 12;
+constexpr int kUpThreads = 32 * 16;
+constexpr int kMostUpRows = kUpThreads / 4;
 
 /** The partials of four streams are neighbours, as are a token's inverses. */
 SHARED float* partialOf(const HyperWindowLaunch& a, int token, unsigned stream, int r) {
@@ -43,31 +44,34 @@ SHARED void hyperDown(const HyperWindowLaunch& a) {
   const int group = blockIdx.x - kTokens, down_groups = ceilDiv(op.down.rows, a.down_rows);
   const bool injects = group >= down_groups;
   const Matrix matrix = injects ? op.inject : op.down;
-  const int first = (injects ? group - down_groups : group) * a.down_rows;
-  const int row = warpId() < a.down_rows ? first + warpId() : matrix.rows;
-  const int r = injects ? op.down.rows + row : row, bytes = matrix.row_bytes / op.streams;
-  uint8_t* room = StagedInput(matrix, op.width).end(kTokens) + warpId() * loadedBytes(bytes);
+  const int row = (injects ? group - down_groups : group) * a.down_rows + warpId();
+  const bool has_row = warpId() < a.down_rows && row < matrix.rows;
+  const int bytes = matrix.row_bytes / op.streams, r = (injects ? op.down.rows : 0) + row;
+  uint8_t* room =
+      dynamicShared() + stagedBytes(matrix, op.width, kTokens) + warpId() * loadedBytes(bytes);
   Loader loader;
   const uint8_t* weights = room;
-  if (row < matrix.rows) weights = loader.load(room, rowOf(matrix, row) + c * bytes, bytes);
+  if (has_row) weights = loader.load(room, rowOf(matrix, row) + c * bytes, bytes);
   loader.close();
   const float* norm = rowOf(op.norm, c, op.width);
   if (threadIdx.x == 0 && group == 0) prefetch(norm, 4 * op.width);
   const float* residual = rowOf(op.residual, first_token * op.streams + c, op.width);
 
   withFormat(matrix.format, [&]<class Format>(Format) {
-    const StagedInput input(Format{}, op.width);
+    const StagedInput<Format, kTokens> input(op.width);
     awaitInputs();
-    input.stage<kTokens>(tokens, [&](int t, int column) {
-      return load4(residual + t * op.streams * op.width + column) * load4(norm + column);
+    input.template stage<false>([&](int t, int column) {
+      const float* stream = residual + min(t, tokens - 1) * op.streams * op.width;
+      return load4(stream + column) * load4(norm + column);
     });
     __syncthreads();
-    if (row >= matrix.rows) return;
+    if (!has_row) return;
     loader.await();
     float results[kTokens];
-    rowDot<Format>(results, weights, Team{32}, input);
+    rowDot(results, weights, Team{32}, input);
+    if (laneId() > 0) return;
     UNROLL for (int t = 0; t < kTokens; ++t) {
-      if (laneId() == 0 && t < tokens) *partialOf(a, first_token + t, c, r) = results[t];
+      if (t < tokens) *partialOf(a, first_token + t, c, r) = results[t];
     }
   });
 }
@@ -100,31 +104,30 @@ SHARED void findGains(const HyperWindowLaunch& a, int first_token, int tokens) {
 }
 
 /** Stages silu(down · N / C). `share` is 1 / C. */
-template <int kTokens>
-SHARED void stageLow(const StagedInput& input, const HyperWindowLaunch& a, int first_token,
-                     float share) {
+template <class Format, int kTokens>
+SHARED void stageLow(const StagedInput<Format, kTokens>& input, const HyperWindowLaunch& a,
+                     int first_token, float share) {
 #pragma unroll 1
-  for (int r = threadIdx.x; r < a.op.down.rows; r += kThreads) {
+  for (int r = threadIdx.x; r < a.op.down.rows; r += blockDim.x) {
     float sums[kTokens];
     joinStreams(sums, a, first_token, r);
-    UNROLL for (int t = 0; t < kTokens; ++t) input.put(t, r, quickSilu(share * sums[t]));
+    UNROLL for (int t = 0; t < kTokens; ++t)
+        input.template put<false>(t, r, quickSilu(share * sums[t]));
   }
 }
 
 /** Writes the mean of the streams' `entries` gated entries, from entry `first`. */
 template <int kTokens>
-SHARED void storeMean(const float (&gated)[kTokens][kThreads], const HyperMixArgs& op,
+SHARED void storeMean(const float (&gated)[kTokens][kMostUpRows], const HyperWindowLaunch& a,
                       int first_token, int first, int entries, float share) {
-  if (threadIdx.x >= min(entries, op.width - first)) return;
-  float sums[kTokens] = {};
-#pragma unroll 1
-  for (int c = 0; c < op.streams; ++c) {
-    UNROLL for (int t = 0; t < kTokens; ++t) sums[t] += gated[t][c * entries + threadIdx.x];
-  }
-  UNROLL for (int t = 0; t < kTokens; ++t) {
-    const int token = first_token + t;
-    if (token < op.tokens) op.out[token * op.width + first + threadIdx.x] = share * sums[t];
-  }
+  const HyperMixArgs& op = a.op;
+  const int t = warpId() % kTokens, token = first_token + t;
+  const int i = warpId() / kTokens * 32 + laneId();
+  if (token >= op.tokens || i >= min(entries, op.width - first)) return;
+  float sum = 0.0f;
+#pragma unroll 4
+  for (int c = 0; c < op.streams; ++c) sum += gated[t][c * entries + i];
+  storeActivation(a.out, token, first + i, share * sum);
 }
 
 /**
@@ -133,7 +136,7 @@ SHARED void storeMean(const float (&gated)[kTokens][kThreads], const HyperMixArg
  */
 template <int kTokens>
 SHARED void hyperUp(const HyperWindowLaunch& a) {
-  __shared__ float gated[kTokens][kThreads];
+  __shared__ float gated[kTokens][kMostUpRows];
   releaseEarly();
   const HyperMixArgs& op = a.op;
   const int first_token = blockIdx.y * kTokens, tokens = min(kTokens, op.tokens - first_token);
@@ -141,13 +144,13 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
 
   const Team team{a.up_lanes};
   const int rank = op.down.rows, row_bytes = op.up.row_bytes, warp_rows = team.rows;
-  const int entries = kWarps / op.streams * warp_rows, first = (blockIdx.x - 1) * entries;
+  const int entries = warpCount() / op.streams * warp_rows, first = (blockIdx.x - 1) * entries;
   const int c = warpId() % op.streams, offset = warpId() / op.streams * warp_rows;
   const int rows = offset < entries ? min(warp_rows, op.width - first - offset) : 0;
   const int first_row = c * op.width + first + offset, own = min(int(team.row), rows - 1);
   const int row = rows > 0 ? first_row + own : 0;
-  uint8_t* room =
-      StagedInput(op.up, rank).end(kTokens) + warpId() * loadedBytes(warp_rows * row_bytes);
+  uint8_t* room = dynamicShared() + stagedBytes(op.up, rank, kTokens) +
+                  warpId() * loadedBytes(warp_rows * row_bytes);
   Loader loader;
   const uint8_t* weights = room;
   if (rows > 0)
@@ -156,32 +159,32 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
   const float gain = op.norm[row], share = 1.0f / op.streams;
 
   withFormat(op.up.format, [&]<class Format>(Format) {
-    const StagedInput input(Format{}, rank);
+    const StagedInput<Format, kTokens> input(rank);
     awaitInputs();
     float values[kTokens], inverses[kTokens];
     UNROLL for (int t = 0; t < kTokens; ++t) {
       values[t] = op.residual[(first_token + min(t, tokens - 1)) * op.streams * op.width + row];
       inverses[t] = *inverseOf(a, first_token + t, c);
     }
-    stageLow<kTokens>(input, a, first_token, share);
+    stageLow(input, a, first_token, share);
     __syncthreads();
     if (rows > 0) {
       loader.await();
       float results[kTokens];
-      rowDot<Format>(results, weights, team, input);
+      rowDot(results, weights, team, input);
       UNROLL for (int t = 0; t < kTokens; ++t) {
         const float entry = quickSigmoid(results[t]) * (values[t] * inverses[t] * gain);
         if (team.member == 0) gated[t][c * entries + offset + team.row] = entry;
       }
     }
     __syncthreads();
-    storeMean(gated, op, first_token, first, entries, share);
+    storeMean(gated, a, first_token, first, entries, share);
   });
 }
 
-KERNEL(hyper_down_1, HyperWindowLaunch, kThreads, 3) { hyperDown<1>(a); }
-KERNEL(hyper_down_4, HyperWindowLaunch, kThreads, 2) { hyperDown<4>(a); }
-KERNEL(hyper_up_1, HyperWindowLaunch, kThreads, 3) { hyperUp<1>(a); }
-KERNEL(hyper_up_4, HyperWindowLaunch, kThreads, 2) { hyperUp<4>(a); }
+KERNEL(hyper_down_1, HyperWindowLaunch, kDownThreads, 3) { hyperDown<1>(a); }
+KERNEL(hyper_down_4, HyperWindowLaunch, kDownThreads, 2) { hyperDown<4>(a); }
+KERNEL(hyper_up_1, HyperWindowLaunch, kUpThreads, 3) { hyperUp<1>(a); }
+KERNEL(hyper_up_4, HyperWindowLaunch, kUpThreads, 2) { hyperUp<4>(a); }
 
 }  // namespace moraine

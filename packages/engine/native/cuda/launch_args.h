@@ -27,6 +27,17 @@ REFLECT(ConvertArgs, matrix, out);
 
 // Decode windows
 
+/**
+ * Rows of floats, and perhaps a copy that their writer has rounded for block formats, so that the
+ * reader's blocks need not each do that. A row of the copy has its codes, then each run's RunScale.
+ */
+struct Activations {
+  float* values;
+  uint8_t* rounded;
+  int32_t width;
+};
+REFLECT(Activations, values, rounded, width);
+
 /** How a matrix is dealt out: `lanes` threads to a row, and `warps` of each of its blocks. */
 struct RowTiling {
   uint32_t lanes;
@@ -42,17 +53,25 @@ struct ProjectLaunch {
   ProjectArgs op;
   RowTiling tilings[kMaxProjections];
   Residual residual;  // takes the results, if it has any streams
+  Activations x;
 };
-REFLECT(ProjectLaunch, op, tilings, residual);
+REFLECT(ProjectLaunch, op, tilings, residual, x);
+
+struct DeltaWindowLaunch {
+  DeltaNetArgs op;
+  Activations out;
+};
+REFLECT(DeltaWindowLaunch, op, out);
 
 struct HyperWindowLaunch {
   HyperMixArgs op;
-  float* partials;    // for kMaxWindow tokens and kMaxStreams streams, before the norm's division
-  float* inverses;    // [kMaxWindow, kMaxStreams], one over each stream's RMS
+  float* partials;  // for kMaxWindow tokens and kMaxStreams streams, before the norm's division
+  float* inverses;  // [kMaxWindow, kMaxStreams], one over each stream's RMS
+  Activations out;
   int32_t down_rows;  // to a block
-  uint32_t up_lanes;  // to a row
+  uint32_t up_lanes;
 };
-REFLECT(HyperWindowLaunch, op, partials, inverses, down_rows, up_lanes);
+REFLECT(HyperWindowLaunch, op, partials, inverses, out, down_rows, up_lanes);
 
 /** A route has no `source` if it runs on the CPU, or if an earlier one fetches its expert. */
 struct RouteJob {
@@ -88,21 +107,21 @@ struct TiledExpert {
   TiledPart gate;
   TiledPart up;
   TiledPart down;
+  Activations hidden;
 };
-REFLECT(TiledExpert, gate, up, down);
+REFLECT(TiledExpert, gate, up, down, hidden);
 
 /** The shared expert of token t counts as route tokens * used + t. */
 struct ExpertsWindowLaunch {
   ExpertsArgs op;
   HandOff hand_off;
   RoutePlan* plan;
-  float* hidden;   // [routes, hidden_stride]
+  Activations x;
   float* outputs;  // [routes, width]
   TiledExpert routed;
   TiledExpert shared;
-  int32_t hidden_stride;
 };
-REFLECT(ExpertsWindowLaunch, op, hand_off, plan, hidden, outputs, routed, shared, hidden_stride);
+REFLECT(ExpertsWindowLaunch, op, hand_off, plan, x, outputs, routed, shared);
 
 // Prefill
 
@@ -150,6 +169,28 @@ struct ExpertsPrefillLaunch {
 };
 REFLECT(ExpertsPrefillLaunch, op, x, order, tiles, hidden, outputs, shared);
 
+/** The outputs of MissedExpertsArgs, on their way to the GPU. */
+struct AnswersArgs {
+  const int32_t* done;
+  const Miss* misses;
+  const float* answers;  // in pinned RAM
+  float* outputs;        // a row for each route
+  int32_t width;
+};
+REFLECT(AnswersArgs, done, misses, answers, outputs, width);
+
+/** Like ExpertsPrefillLaunch, in the arithmetic of a window. A tile has up to four routes. */
+struct ExpertsShortLaunch {
+  ExpertsArgs op;
+  Activations x;
+  const int32_t* order;
+  const ExpertTile* tiles;
+  float* outputs;
+  const float* shared;
+  TiledExpert routed;
+};
+REFLECT(ExpertsShortLaunch, op, x, order, tiles, outputs, shared, routed);
+
 struct DeltaPrefillLaunch {
   DeltaNetArgs op;
   float* mixed;  // [tokens, channels]: q, k and v after the convolution
@@ -175,12 +216,13 @@ struct AttentionLaunch {
   int32_t* chosen;          // [count, budget], rising
   float* partials;          // [count, heads, splits, width]
   float* totals;            // [count, heads, splits, 2]: the largest score, the weights' sum
+  Activations out;
   int32_t first;
   int32_t count;
   int32_t max_blocks;
   int32_t splits;
 };
-REFLECT(AttentionLaunch, op, queries, index_queries, scores, chosen, partials, totals, first, count,
-        max_blocks, splits);
+REFLECT(AttentionLaunch, op, queries, index_queries, scores, chosen, partials, totals, out, first,
+        count, max_blocks, splits);
 
 }  // namespace moraine

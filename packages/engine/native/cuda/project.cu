@@ -132,22 +132,21 @@ SHARED void project(const ProjectLaunch& a) {
   const RowTiling& tiling = a.tilings[m];
   const int first_token = blockIdx.y * kTokens, tokens = min(kTokens, a.op.tokens - first_token);
   const Team team{tiling.lanes};
-  Passes passes(matrix, tiling, team.rows, StagedInput(matrix, matrix.columns).end(kTokens));
+  Passes passes(matrix, tiling, team.rows,
+                dynamicShared() + stagedBytes(matrix, matrix.columns, kTokens));
   passes.start(tiling, true);
   const Results<kTokens> results(a, m, first_token, tokens);
-  const float* x = rowOf(a.op.x, first_token, matrix.columns);
 
   withFormat(matrix.format, [&]<class Format>(Format) {
-    const StagedInput input(Format{}, matrix.columns);
+    const StagedInput<Format, kTokens> input(matrix.columns);
     awaitInputs();
     results.prepare();
-    input.stage<kTokens>(tokens,
-                         [&](int t, int column) { return load4(x + t * matrix.columns + column); });
+    input.stageRows(a.x, [&](int t) { return first_token + min(t, tokens - 1); });
     passes.start(tiling, false);
     __syncthreads();
     for (; passes.remain(); passes.advance()) {
       float dots[kTokens];
-      rowDot<Format>(dots, passes.await(team.row), team, input);
+      rowDot(dots, passes.await(team.row), team, input);
       results.store(dots, passes.firstRow() + team.row, team);
     }
   });

@@ -261,8 +261,9 @@ KERNEL(combine_window, ExpertsWindowLaunch, 256) {
   }
 }
 
-/** Grid: tokens. */
-KERNEL(combine_prefill, ExpertsPrefillLaunch, 256) {
+/** Grid: tokens. load(p) gives four entries of the launch's outputs. */
+template <class Launch, class Load>
+SHARED void combineChunk(const Launch& a, Load load) {
   awaitInputs();
   const ExpertsArgs& op = a.op;
   const int width = op.bank.down.matrix.rows, token = blockIdx.x;
@@ -270,12 +271,15 @@ KERNEL(combine_prefill, ExpertsPrefillLaunch, 256) {
     float4 y{};
 #pragma unroll 5
     for (int route = token * op.used; route < (token + 1) * op.used; ++route) {
-      y = fma4(loadBf16(rowOf(a.outputs, route, width) + i), op.shares[route], y);
+      y = fma4(load(rowOf(a.outputs, route, width) + i), op.shares[route], y);
     }
     if (a.shared)
       y = fma4(load4(rowOf(a.shared, token, width) + i), sharedShare(op.shared, token), y);
     addToResidual(op.residual, width, token, i, y);
   }
 }
+
+KERNEL(combine_prefill, ExpertsPrefillLaunch, 256) { combineChunk(a, loadBf16); }
+KERNEL(combine_short, ExpertsShortLaunch, 256) { combineChunk(a, load4); }
 
 }  // namespace moraine

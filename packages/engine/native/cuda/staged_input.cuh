@@ -1,116 +1,117 @@
 // A few tokens' inputs to a matrix, in shared memory and in the form that its format multiplies
-// with. backend/cuda/tiling.ts knows the size.
+// with. The whole block fills it, and no barrier follows.
 #pragma once
 
-#include "../common/formats.h"
-#include "threads.cuh"
+#include "rounding.cuh"
+#include "slice_dot.cuh"
 
 namespace moraine {
 
-/**
- * kFloats: the first four of every eight floats, then the last four, so that lanes read neighbours.
- * kRuns: each run's codes, then each run's scale. A gap after every eighth run spreads them over
- * the banks. kCrossedRuns: the same, with a run's 4 × 4 codes transposed, as Q2_0 packs its own.
- */
-enum class Layout { kFloats, kRuns, kCrossedRuns };
-
-template <class Format>
-constexpr Layout kLayoutOf = Format::kIsFloat ? Layout::kFloats : Layout::kRuns;
-template <>
-constexpr Layout kLayoutOf<Q2_0> = Layout::kCrossedRuns;
-
-SHARED Layout layoutOf(int format) {
-  if (isFloatFormat(format)) return Layout::kFloats;
-  return format == kFormatId<Q2_0> ? Layout::kCrossedRuns : Layout::kRuns;
+/** A whole number of lines. backend/cuda/tiling.ts has the same formula. */
+SHARED int stagedBytes(const Matrix& matrix, int columns, int tokens) {
+  if (isFloatFormat(matrix.format)) return (4 * columns * tokens + 127) & ~127;
+  return (columns + 255u) / 256 * (384 * tokens + 128);
 }
 
-struct alignas(8) RunScale {
-  float scale;
-  int sum;  // of the run's codes, for formats with a minimum or an offset
-};
+/**
+ * For a block format. Slices come in chunks, so that within one all that a lane reads lies at fixed
+ * distances, and neighbouring slices are in neighbouring banks. A chunk has for each token the
+ * codes of each part, then the scales of each pair of parts: 16 bytes to a slice in either case.
+ */
+template <class Format, int kTokens, bool = Format::kIsFloat>
+class InputLayout {
+ public:
+  static constexpr unsigned kChunkSlices = Format::kSlices > 4 ? Format::kSlices : 4;
 
-struct StagedInput {
-  uint8_t* data;
-  int columns;
-  Layout layout;
+  const int columns;
 
-  /** For a matrix, so many bytes into the block's dynamic shared memory. */
-  SHARED StagedInput(const Matrix& matrix, int columns, int at = 0)
-      : data(dynamicShared() + at), columns(columns), layout(layoutOf(matrix.format)) {}
+  /** So many bytes into the block's dynamic shared memory. */
+  SHARED explicit InputLayout(int columns, int at = 0)
+      : columns(columns), data_(dynamicShared() + at) {}
 
-  /** The same for a known format, which leaves only its own layout's code. */
-  template <class Format>
-  SHARED StagedInput(Format, int columns, int at = 0)
-      : data(dynamicShared() + at), columns(columns), layout(kLayoutOf<Format>) {}
-
-  static SHARED int place(unsigned run) { return run + run / 8; }
-  SHARED int places() const { return (place(columns / 16u) + 1) & ~1; }
-  SHARED uint4* codes(int token) const {
-    return reinterpret_cast<uint4*>(data + token * places() * 24);
+  SHARED uint8_t* slice(unsigned chunk, unsigned within) const {
+    return data_ + chunk * kChunkBytes + 16 * within;
   }
-  SHARED RunScale* scales(int token) const {
-    return reinterpret_cast<RunScale*>(codes(token) + places());
+  static SHARED uint4& codes(uint8_t* slice, int token, int part) {
+    return *reinterpret_cast<uint4*>(slice + token * kTokenBytes + part * kRowBytes);
   }
-
-  /** The four floats from a column. */
-  SHARED float* floats(int token, unsigned column) const {
-    const int plane = 2 * token + column / 4 % 2;
-    return reinterpret_cast<float*>(data) + plane * (columns / 2u) + column / 8 * 4;
+  /** Its `sum` is what a product starts from, or for a format with minima the plain sum. */
+  static SHARED RunScale& scale(uint8_t* slice, int token, int part) {
+    return reinterpret_cast<RunScale*>(&codes(slice, token, Format::kParts + part / 2))[part % 2];
   }
 
-  /** The first line after it. */
-  SHARED uint8_t* end(int tokens) const {
-    return data +
-           tokens * (((layout == Layout::kFloats ? 4 * columns : 24 * places()) + 127) & ~127);
-  }
-
-  /** The block fills it from load(token, column), which gives four floats. No barrier follows. */
-  template <int kTokens, class Load>
-  SHARED void stage(int tokens, Load load) const {
-    if (layout == Layout::kFloats) return stageFloats<kTokens>(tokens, load);
-    const unsigned runs = columns / 16u, count = (kTokens == 1 ? 1 : tokens) * runs;
-#pragma unroll 1
-    for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
-      int token = 0;
-      UNROLL for (int t = 1; t < kTokens; ++t) token += i >= t * runs;
-      const unsigned run = i - token * runs;
-      float4 values[4];
-      UNROLL for (int j = 0; j < 4; ++j) values[j] = load(token, 16 * run + 4 * j);
-      round(values, token, run);
-    }
-  }
-
-  /** The lanes of a warp put neighbouring columns, from a multiple of 32. Not to the bit. */
+  /** The lanes of a warp put neighbouring values, from the start of a group. */
+  template <bool kExact>
   SHARED void put(int token, unsigned column, float value) const {
-    if (layout == Layout::kFloats) {
-      floats(token, column)[column % 4] = value;
-      return;
+    const Rounded rounded = roundAcrossLanes<kExact, kNeedsSums>(value);
+    const Place place = placeOf(column / 16);
+    putCode(place, token, column % 16, rounded.codes);
+    if (column % 16 == 0) putScale(place, token, rounded.run);
+  }
+
+  /** Lanes past the last column take part, and write nothing. */
+  template <bool kExact>
+  SHARED void put(int token, unsigned column, float4 values) const {
+    const Rounded rounded = roundAcrossLanes<kExact, kNeedsSums>(values);
+    const Place place = placeOf(column / 16);
+    if (column >= columns) return;
+    if constexpr (Weights::kIsCrossed) {
+      UNROLL for (int i = 0; i < 4; ++i) {
+        putCode(place, token, column % 16 + i, rounded.codes >> 8 * i);
+      }
+    } else {
+      (&codes(place.slice, token, place.part).x)[column % 16 / 4] = rounded.codes;
     }
-    const float largest =
-        floatFromBits(__reduce_max_sync(kAllLanes, __float_as_uint(fabsf(value))));
-    const int code = roundTo8(value, largest > 0x1p-100f ? __fdividef(127.0f, largest) : 0.0f);
-    const int first_sum = __reduce_add_sync(kAllLanes, laneId() < 16 ? code : 0);
-    const int second_sum = __reduce_add_sync(kAllLanes, laneId() < 16 ? 0 : code);
-    const int at = place(column / 16), i = column % 16;
-    const int byte = layout == Layout::kCrossedRuns ? i % 4 * 4 + i / 4 : i;
-    reinterpret_cast<int8_t*>(codes(token) + at)[byte] = code;
-    if (i == 0)
-      scales(token)[at] = {largest * (1.0f / 127), laneId() < 16 ? first_sum : second_sum};
+    if (column % 16 == 0) putScale(place, token, rounded.run);
+  }
+
+  /** Token t is row rowFor(t) of the rounded copy. */
+  template <class RowFor>
+  SHARED void copy(const Activations& x, RowFor rowFor) const {
+#pragma unroll 1
+    for (unsigned run = threadIdx.x; run < columns / 16u; run += blockDim.x) {
+      Words words[kTokens];
+      RunScale scales[kTokens];
+      UNROLL for (int t = 0; t < kTokens; ++t) {
+        words[t] = loadWords<16>(roundedCodes(x, rowFor(t)) + 16 * run);
+        scales[t] = roundedScales(x, rowFor(t))[run];
+      }
+      const Place place = placeOf(run);
+      UNROLL for (int t = 0; t < kTokens; ++t) {
+        const Words own = Weights::kIsCrossed ? transposed(words[t]) : words[t];
+        codes(place.slice, t, place.part) = {own.at[0], own.at[1], own.at[2], own.at[3]};
+        putScale(place, t, scales[t]);
+      }
+    }
   }
 
  private:
-  template <int kTokens, class Load>
-  SHARED void stageFloats(int tokens, Load load) const {
-#pragma unroll 1
-    for (unsigned column = 8 * threadIdx.x; column < columns; column += 8 * blockDim.x) {
-      float4 values[2 * kTokens];
-      UNROLL for (int i = 0; i < 2 * kTokens; ++i) {
-        values[i] = load(kTokens == 1 ? 0 : min(i / 2, tokens - 1), column + i % 2 * 4);
-      }
-      UNROLL for (int i = 0; i < 2 * kTokens; ++i) {
-        store4(floats(i / 2, column + i % 2 * 4), values[i]);
-      }
-    }
+  using Weights = Slice<Format, kTokens>;
+  static constexpr bool kNeedsSums = Format::kHasMin || Weights::kOffset != 0;
+  static constexpr int kRowBytes = 16 * kChunkSlices;
+  static constexpr int kTokenBytes = Format::kParts * 3 / 2 * kRowBytes;
+  static constexpr int kChunkBytes = kTokens * kTokenBytes | 64;  // the next takes the other banks
+
+  struct Place {
+    uint8_t* slice;
+    int part;
+  };
+
+  /** The inverse of Format::start. */
+  SHARED Place placeOf(unsigned run) const {
+    const unsigned step = Format::start(0, 1) / 16;
+    const unsigned index = run / (step * Format::kParts) * step + run % step;
+    return {slice(index / kChunkSlices, index % kChunkSlices), int(run / step % Format::kParts)};
+  }
+
+  static SHARED void putCode(Place place, int token, unsigned i, uint8_t code) {
+    const int byte = Weights::kIsCrossed ? i % 4 * 4 + i / 4 : i;
+    reinterpret_cast<uint8_t*>(&codes(place.slice, token, place.part))[byte] = code;
+  }
+
+  static SHARED void putScale(Place place, int token, RunScale run) {
+    if (!Format::kHasMin) run.sum *= -Weights::kOffset;
+    scale(place.slice, token, place.part) = run;
   }
 
   static SHARED Words transposed(Words rows) {
@@ -124,27 +125,71 @@ struct StagedInput {
     return columns;
   }
 
-  /** The neighbouring thread has the other half of the group. */
-  SHARED void round(const float4 (&values)[4], int token, unsigned run) const {
-    float largest = 0.0f;
-    UNROLL for (const float4& v : values) {
-      largest = fmaxf(largest, fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w))));
+  uint8_t* const data_;
+};
+
+/** For floats: a token has the first four of every eight, then the last four. */
+template <class Format, int kTokens>
+class InputLayout<Format, kTokens, true> {
+ public:
+  static constexpr unsigned kChunkSlices = 1;
+
+  const int columns;
+
+  SHARED explicit InputLayout(int columns, int at = 0)
+      : columns(columns), data_(dynamicShared() + at) {}
+
+  SHARED uint8_t* slice(unsigned chunk, unsigned) const { return data_ + 16 * chunk; }
+  SHARED float* floats(uint8_t* slice, int token, int half) const {
+    return reinterpret_cast<float*>(slice) + (2 * token + half) * (columns / 2u);
+  }
+
+  template <bool>
+  SHARED void put(int token, unsigned column, float value) const {
+    *at(token, column) = value;
+  }
+  template <bool>
+  SHARED void put(int token, unsigned column, float4 values) const {
+    if (column < columns) store4(at(token, column), values);
+  }
+
+ private:
+  SHARED float* at(int token, unsigned column) const {
+    return floats(slice(column / 8, 0), token, column / 4 % 2) + column % 4;
+  }
+
+  uint8_t* const data_;
+};
+
+template <class Format, int kTokens>
+struct StagedInput : InputLayout<Format, kTokens> {
+  using InputLayout<Format, kTokens>::InputLayout;
+
+  /** From load(token, column), which gives four floats. */
+  template <bool kExact, class Load>
+  SHARED void stage(Load load) const {
+    const int stride = 4 * blockDim.x, own = 4 * laneId();
+#pragma unroll 1
+    for (int first = 128 * warpId(); first < this->columns; first += 2 * stride) {
+      float4 values[2][kTokens];
+      UNROLL for (int i = 0; i < 2 * kTokens; ++i) {
+        const int column = min(first + i / kTokens * stride + own, this->columns - 4);
+        values[i / kTokens][i % kTokens] = load(i % kTokens, column);
+      }
+      UNROLL for (int i = 0; i < 2 && first + i * stride < this->columns; ++i) {
+        UNROLL for (int t = 0; t < kTokens;
+                    ++t) this->template put<kExact>(t, first + i * stride + own, values[i][t]);
+      }
     }
-    largest = fmaxf(largest, __shfl_xor_sync(__activemask(), largest, 1));
-    const float inverse = groupInverse(largest);
-    // roundTo8, by an addition that leaves the rounded value in the lowest byte.
-    const auto code = [&](float value) { return __float_as_uint(value * inverse + 0x1.8p23f); };
-    Words words;
-    int sum = 0;
-    UNROLL for (int j = 0; j < 4; ++j) {
-      const float4 v = values[j];
-      words.at[j] = pickBytes(pickBytes(code(v.x), code(v.y), 0x40),
-                              pickBytes(code(v.z), code(v.w), 0x40), 0x5410);
-      sum = __dp4a(static_cast<int>(words.at[j]), static_cast<int>(kEachByte), sum);
+  }
+
+  /** Token t is row rowFor(t) of x, or of its rounded copy if there is one that serves. */
+  template <class RowFor>
+  SHARED void stageRows(const Activations& x, RowFor rowFor) const {
+    if constexpr (!Format::kIsFloat) {
+      if (x.rounded) return this->copy(x, rowFor);
     }
-    if (layout == Layout::kCrossedRuns) words = transposed(words);
-    codes(token)[place(run)] = {words.at[0], words.at[1], words.at[2], words.at[3]};
-    scales(token)[place(run)] = {groupScale(largest), sum};
+    stage<true>([&](int t, int column) { return load4(x.values + rowFor(t) * x.width + column); });
   }
 };
 

@@ -97,7 +97,8 @@ async function loadWeights(job: Job, stream: Machine["stream"], gpu?: Gpu) {
       onProgress: (bytes, total) => report(denseBytes + Math.round((bytes / total) * expertBytes)),
     }));
   defer(() => cache?.close());
-  if (cache) gpu?.attach({ cache, source });
+  const canMiss = plan.summary.slots < plan.summary.experts || plan.prefill.borrowed;
+  if (cache) await gpu?.attach({ cache, source }, canMiss);
   return { pairs, cache };
 }
 
@@ -117,9 +118,6 @@ export async function assemble(job: Job): Promise<Assembly> {
 
   const machine: Machine = { device, stream, pool, ...(await loadWeights(job, stream, gpu)) };
   defer(() => stream.synchronize());
-  if (gpu && plan.summary.slots === plan.summary.experts && !plan.prefill.borrowed) {
-    gpu.misses.idle = true;
-  }
   for (const arena of [blueprint.state, blueprint.cacheMemory]) {
     arena.bind(device.allocate(arena.bytes));
   }

@@ -37,7 +37,9 @@ export function tensorAt(base: Pointer, rows: number, width: number): Tensor {
   };
 }
 
+/** All of its rows are the tensor itself. */
 export function sliceRows(tensor: Tensor, first: number, rows: number): Tensor {
+  if (rows === tensor.rows) return tensor;
   return tensorAt(offsetBy(tensor, 4 * first * tensor.width), rows, tensor.width);
 }
 

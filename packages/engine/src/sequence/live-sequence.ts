@@ -62,7 +62,7 @@ export class LiveSequence implements Sequence {
           await this.advanceInWindow("absorb", part.slice(0, cuts[0]));
           if (cuts.length > 0) onCheckpoint!(await this.checkpoint());
         } else {
-          await this.readChunk(part, cuts, onCheckpoint);
+          await this.readChunk(part, this.prefill.isShort(tokens.length), cuts, onCheckpoint);
         }
         onProgress?.(this.tokens.length - start);
       }
@@ -99,7 +99,10 @@ export class LiveSequence implements Sequence {
   async *logits(tokens: readonly number[], batch: number): AsyncGenerator<Float32Array, void> {
     this.check(tokens);
     const inWindows = batch <= MAX_WINDOW || tokens.length === 0;
-    const step = inWindows ? batch : this.prefill.chunkWithLogits(Math.min(batch, tokens.length));
+    const short = this.prefill.isShort(tokens.length);
+    const step = inWindows
+      ? batch
+      : this.prefill.chunkWithLogits(Math.min(batch, tokens.length), short);
     const { rows } = this.description.model.head;
     try {
       for (let done = 0; done < tokens.length; done += step) {
@@ -108,7 +111,7 @@ export class LiveSequence implements Sequence {
           await this.advanceInWindow("decode", part);
           for (let i = 0; i < part.length; i++) yield (await this.windows.logits(i)).slice();
         } else {
-          const all = await this.guard(this.prefill.run(this.continuation(part), [], true));
+          const all = await this.guard(this.prefill.run(this.continuation(part), short, [], true));
           this.append(part, 0);
           for (let i = 0; i < part.length; i++) yield all!.slice(i * rows, (i + 1) * rows);
         }
@@ -134,6 +137,7 @@ export class LiveSequence implements Sequence {
 
   private async readChunk(
     tokens: readonly number[],
+    short: boolean,
     cuts: readonly number[],
     onCheckpoint: ReadOptions["onCheckpoint"],
   ): Promise<void> {
@@ -142,7 +146,7 @@ export class LiveSequence implements Sequence {
       cuts.map(async (count) => ({ tokens: count, ...(await this.checkpoints.prepare()) })),
     );
     try {
-      await this.guard(this.prefill.run(this.continuation(tokens), saves));
+      await this.guard(this.prefill.run(this.continuation(tokens), short, saves));
       this.append(tokens, 0);
       for (let save; (save = saves.shift());) {
         const prefix = this.tokens.slice(0, start + save.tokens);

@@ -3,7 +3,7 @@
 import type { Device, Memory } from "@moraine/cuda-runtime";
 import type { Loan } from "@moraine/expert-cache";
 import type { Pair, Sweep } from "@moraine/hyper-connection";
-import type { Backend } from "../backend/backend.ts";
+import { LONGEST_SHORT_PROMPT, type Backend, type Chunk } from "../backend/backend.ts";
 import type { Description } from "../model/describe.ts";
 import { absorb, forward } from "../model/model.ts";
 import { Arena, later, type Region } from "../ops/memory.ts";
@@ -40,8 +40,15 @@ export class Prefill {
 
   /** Enough for chunks of `tokens`, and for a few tokens with their logits. */
   scratchBytes(tokens: number): number {
-    const recordings = [this.record(tokens, [], false), this.record(MAX_WINDOW, [], true)];
-    return Math.max(...recordings.map(({ recorder }) => recorder.scratch.bytes));
+    return Math.max(
+      this.bytesFor({ tokens, short: false }, false),
+      this.bytesFor({ tokens: Math.min(tokens, LONGEST_SHORT_PROMPT), short: true }, false),
+      ...[false, true].map((short) => this.bytesFor({ tokens: MAX_WINDOW, short }, true)),
+    );
+  }
+
+  isShort(promptTokens: number): boolean {
+    return promptTokens <= LONGEST_SHORT_PROMPT;
   }
 
   pin(device: Device, chunk: number): Promise<void> {
@@ -58,18 +65,22 @@ export class Prefill {
   }
 
   /** The most tokens, up to `wanted`, whose logits fit beside the rest. */
-  chunkWithLogits(wanted: number): number {
+  chunkWithLogits(wanted: number, short: boolean): number {
     const { chunk, bytes } = this.live!;
     let tokens = Math.min(wanted, chunk);
-    while (this.record(tokens, [], true).recorder.scratch.bytes > bytes) tokens >>= 1;
+    while (this.bytesFor({ tokens, short }, true) > bytes) tokens >>= 1;
     return tokens;
   }
 
   /** Reads one chunk. Borrowed slots stay borrowed until `rest`. */
-  async run(next: Continuation, cuts: readonly Cut[], withLogits = false) {
+  async run(next: Continuation, short: boolean, cuts: readonly Cut[], withLogits = false) {
     const { machine } = this.live!;
     const filled = this.inputs.fillOn(machine.pool, next);
-    const { recorder, logits } = this.record(next.tokens.length, cuts, withLogits);
+    const { recorder, logits } = this.record(
+      { tokens: next.tokens.length, short },
+      cuts,
+      withLogits,
+    );
     const [memory] = await Promise.all([this.scratch(recorder.scratch.bytes), filled]);
     recorder.scratch.bind(memory);
     const window = machine.cache?.begin();
@@ -106,10 +117,14 @@ export class Prefill {
     return this.loan.memory;
   }
 
-  private record(tokens: number, cuts: readonly Cut[], withLogits: boolean) {
+  private bytesFor(chunk: Chunk, withLogits: boolean): number {
+    return this.record(chunk, [], withLogits).recorder.scratch.bytes;
+  }
+
+  private record(chunk: Chunk, cuts: readonly Cut[], withLogits: boolean) {
     const { model } = this.description;
-    const recorder = this.backend.recordPrefill(new Arena(), tokens);
-    const ops = new Ops(recorder, this.pass(recorder, tokens, cuts));
+    const recorder = this.backend.recordPrefill(new Arena(), chunk);
+    const ops = new Ops(recorder, this.pass(recorder, chunk.tokens, cuts));
     let logits: Region | undefined;
     if (withLogits) logits = ops.head(forward(ops, model), model.head).region;
     else absorb(ops, model);

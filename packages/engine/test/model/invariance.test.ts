@@ -9,6 +9,7 @@ import { draftSidecarPath } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import type { Checkpoint, Counters, Runtime } from "../../src/sequence/contract.ts";
 import {
+  asLong,
   DEVICES,
   folder,
   randomTokens,
@@ -65,6 +66,13 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     if (cacheSlots < EXPERTS) expect(cache.misses).toBeGreaterThan(0);
     if (cacheSlots === 100) expect(cache.exchanges).toBeGreaterThan(0);
   });
+
+  check("a long prompt, with few slots or all", () =>
+    asLong(async () => {
+      const few = await using({ cacheSlots: 9 }, (runtime) => reply(runtime, PROMPT, 10));
+      expect(await using({}, (runtime) => reply(runtime, PROMPT, 10))).toEqual(few);
+    }),
+  );
 
   const switches = [true, false].flatMap((exchangeRotate) =>
     [true, false].map((exchangeDuplex) => ({ exchangeRotate, exchangeDuplex })),

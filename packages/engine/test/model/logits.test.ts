@@ -13,6 +13,7 @@ import {
 } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import {
+  asLong,
   DEVICES,
   hasCuda,
   isSimulated,
@@ -101,6 +102,8 @@ describe.for(DEVICES)("quantised models on $device", ({ device, available }) => 
 
 describe.skipIf(!hasCuda)("on cuda", () => {
   test("an F32 model", () => expectClose({ types: "F32" }, { device: "cuda", kv: "f32" }));
+
+  test("the arithmetic of long prompts", () => asLong(() => expectClose({}, { device: "cuda" })));
 
   test("four layers at the real widths", { timeout: isSimulated ? 3_600_000 : 300_000 }, () =>
     expectClose({ preset: "full", dims: { layers: 4, vocab: 4096 } }, { device: "cuda" }, 1),

@@ -2,10 +2,11 @@
 
 import { openCudaDevice, openHostDevice } from "@moraine/cuda-runtime";
 import { blockFormat, openGguf, TENSOR_TYPES } from "@moraine/gguf";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 
 import type { SyntheticOptions } from "../../../../tooling/src/index.ts";
 import { addon } from "../../src/backend/addon.ts";
+import { CpuShare } from "../../src/backend/cuda/cpu-share.ts";
 import { assemble } from "../../src/load/assemble.ts";
 import type { Blueprint } from "../../src/model/blueprint.ts";
 import { describeModel } from "../../src/model/describe.ts";
@@ -17,7 +18,7 @@ import type { RuntimeOptions } from "../../src/options.ts";
 import { makePlan } from "../../src/plan/planner.ts";
 import { measure } from "../../src/plan/resources.ts";
 import { readFloats } from "../../src/sequence/machine.ts";
-import { DEVICES, hasCuda, randomTokens, synthetic } from "./support.ts";
+import { asLong, DEVICES, hasCuda, randomTokens, synthetic } from "./support.ts";
 
 const TOKENS = 150;
 
@@ -39,6 +40,13 @@ const withNgrams: Part = (ops, model) => {
   const streams = ops.embed(model.embedding, model.streams);
   model.layers[1].prelude!(ops, streams);
   return streams;
+};
+
+/** Prefill's router rounds in a way of its own, so here the input itself serves as the logits. */
+const routedByInput: Part = (ops, { embedding }, blueprint) => {
+  const [x, out] = [ops.embed(embedding), ops.embed(embedding, 1, 0)];
+  ops.experts(blueprint!.banks[0], x, x, null, onto(out));
+  return out;
 };
 
 const PARTS: Record<string, Part> = {
@@ -149,6 +157,13 @@ describe.for(DEVICES)("a token's result does not depend on its batch, on $device
     expect([differingRows(one, three), differingRows(one, eight)]).toEqual([0, 0]);
     expect(differingRows(some, all)).toBe(0);
   });
+
+  check("experts of a long prompt", async () => {
+    const path = await synthetic(SIZES[1][1]);
+    const options = { device: target.device };
+    const [some, all] = await asLong(() => run(PARTS.experts, path, options, [37, TOKENS]));
+    expect(differingRows(some, all)).toBe(0);
+  });
 });
 
 describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
@@ -159,6 +174,9 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
     // Windows round their inputs as the CPU does. Prefill does not, so it differs by that rounding.
     expect.soft(typicalError(expected, window), "window").toBeLessThan(0.01);
     expect.soft(typicalError(expected, prefill), "prefill").toBeLessThan(0.03);
+    if (part !== PARTS.experts) return;
+    const [long] = await asLong(() => run(part, path, onCuda, [TOKENS]));
+    expect.soft(typicalError(expected, long), "a long prompt").toBeLessThan(0.03);
   }
 
   describe.for(SIZES)("at %s sizes", ([, model]) => {
@@ -223,5 +241,25 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
         expect(differingRows(expected, actual)).toBe(0);
       }
     });
+
+    test.skipIf(blockFormat(type).weights === 1)(
+      "a short prompt's experts, to the bit",
+      async () => {
+        const path = await synthetic({
+          ...model,
+          dims: { ...dims, embd: 256, expertFf: 256, experts: 256 },
+        });
+        const [expected] = await run(routedByInput, path, { device: "cpu" }, [TOKENS]);
+        const start = vi.spyOn(CpuShare.prototype, "start");
+        const [actual] = await run(routedByInput, path, { device: "cuda", cacheSlots: 40 }, [
+          TOKENS,
+        ]);
+        const [[, , absent], { value: fetched }] = [start.mock.calls[0], start.mock.results[0]];
+        start.mockRestore();
+        expect(differingRows(expected, actual)).toBe(0);
+        expect(fetched.length).toBeGreaterThan(0);
+        expect(fetched.length).toBeLessThan(absent.length);
+      },
+    );
   });
 });

@@ -4,13 +4,14 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { openGguf } from "@moraine/gguf";
-import { afterAll } from "vitest";
+import { afterAll, vi } from "vitest";
 
 import { writeSyntheticModel, type SyntheticOptions } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import { cudaObstacle } from "../../src/plan/resources.ts";
 import { loadRuntime } from "../../src/runtime.ts";
 import type { Runtime, Sampler } from "../../src/sequence/contract.ts";
+import { Prefill } from "../../src/sequence/prefill.ts";
 
 export const hasCuda = cudaObstacle() === undefined;
 export const isSimulated = process.env.MORAINE_CUDA_DRIVER?.endsWith("simulated_gpu.so") ?? false;
@@ -73,6 +74,12 @@ export async function withRuntime<T>(
   } finally {
     await runtime.dispose();
   }
+}
+
+/** Within `body`, prompts of any length take the arithmetic of long ones. */
+export async function asLong<T>(body: () => Promise<T>): Promise<T> {
+  const isShort = vi.spyOn(Prefill.prototype, "isShort").mockReturnValue(false);
+  return body().finally(() => isShort.mockRestore());
 }
 
 export async function logitsOf({ sequence }: Runtime, tokens: readonly number[], batch: number) {

@@ -39,12 +39,12 @@ class Layer {
   Layer(Team& team, const Expert& shape, int tokens, int used)
       : team_(team), shape_(shape), tokens_(tokens), used_(used) {}
 
-  /** Gives [routes, width] in the leader's scratch memory. `order` lists the groups' routes. */
-  const float* run(const float* x, std::span<const Group> groups, std::span<const int> order) {
+  /** `order` lists the groups' routes, and the output of order[i] goes to outputOf(i). */
+  template <class OutputOf>
+  void run(const float* x, std::span<const Group> groups, std::span<const int> order,
+           OutputOf outputOf) {
     Scratch& scratch = team_.scratch();
-    const int count = order.size(), hidden = shape_.gate.rows, width = shape_.down.rows;
-    float* outputs = scratch.take<float>(count, width);
-
+    const int count = order.size(), hidden = shape_.gate.rows;
     const Scratch::Frame frame(scratch);
     const bool alike = shape_.gate.format == shape_.up.format;
     const uint8_t* gate_inputs = prepareAll(shape_.gate, x, tokens_);
@@ -67,11 +67,18 @@ class Layer {
 
     const uint8_t* down_inputs = prepareAll(shape_.down, hiddens, count);
     for (int i = 0; i < count; ++i) {
-      uses[i] = {rowOf(down_inputs, i, inputBytes(shape_.down)), rowOf(outputs, order[i], width)};
+      uses[i] = {rowOf(down_inputs, i, inputBytes(shape_.down)), outputOf(i)};
     }
     eachPiece(groups, shape_.down, [&](const Group& group, Range rows) {
       multiply(group.expert.down, rows, of(uses, group));
     });
+  }
+
+  /** Gives a row for each route, in the leader's scratch memory. */
+  const float* run(const float* x, std::span<const Group> groups, std::span<const int> order) {
+    const int width = shape_.down.rows;
+    float* outputs = team_.scratch().take<float>(order.size(), width);
+    run(x, groups, order, [&](int i) { return rowOf(outputs, order[i], width); });
     return outputs;
   }
 
@@ -87,7 +94,8 @@ class Layer {
   template <class Body>
   void eachPiece(std::span<const Group> groups, const Matrix& matrix, const Body& body) {
     const int experts = groups.size();
-    const int rows = rowsPerPiece(team_, matrix, experts * matrix.rows, tokens_ * used_ / experts);
+    const int rows =
+        rowsPerPiece(team_, matrix, experts * matrix.rows, groups.back().routes.end / experts);
     const int pieces = divideUp(matrix.rows, rows);
     team_.split(experts * pieces, 1, [&](Range piece, Scratch&) {
       body(groups[piece.begin / pieces], pieceOf(matrix.rows, rows, piece.begin % pieces));
@@ -100,6 +108,22 @@ class Layer {
   const int used_;
 };
 
+/** Entry i of `count` is for expertOf(i), and `blocks` says where the bank's experts are. */
+template <class ExpertOf>
+std::span<const Group> groupByExpert(const ExpertBank& bank, const uint64_t* blocks, int count,
+                                     Scratch& scratch, ExpertOf expertOf) {
+  Group* groups = scratch.take<Group>(count);
+  size_t found = 0;
+  for (int i = 0; i < count; ++i) {
+    const int expert = expertOf(i);
+    if (i == 0 || expert != expertOf(i - 1)) {
+      groups[found++] = {locateExpert(bank, expert, blocks[expert]), {i, i}};
+    }
+    ++groups[found - 1].routes.end;
+  }
+  return {groups, found};
+}
+
 const float* runRouted(const ExpertsArgs& args, Team& team, Range tokens, const uint64_t* blocks) {
   const ExpertBank& bank = args.bank;
   const int32_t* routes = rowOf(args.routes, tokens.begin, args.used);
@@ -107,17 +131,10 @@ const float* runRouted(const ExpertsArgs& args, Team& team, Range tokens, const 
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int route) { return std::pair(routes[route], route); });
 
-  Group* groups = team.scratch().take<Group>(order.size());
-  size_t count = 0;
-  for (int i = 0; i < static_cast<int>(order.size()); ++i) {
-    const int expert = routes[order[i]];
-    if (i == 0 || expert != routes[order[i - 1]]) {
-      groups[count++] = {locateExpert(bank, expert, blocks[expert]), {i, i}};
-    }
-    ++groups[count - 1].routes.end;
-  }
+  const auto groups = groupByExpert(bank, blocks, order.size(), team.scratch(),
+                                    [&](int i) { return routes[order[i]]; });
   const float* x = rowOf(args.x, tokens.begin, bank.gate.matrix.columns);
-  return Layer(team, groups[0].expert, tokens.size(), args.used).run(x, {groups, count}, order);
+  return Layer(team, groups[0].expert, tokens.size(), args.used).run(x, groups, order);
 }
 
 const float* runShared(const ExpertsArgs& args, Team& team, Range tokens) {
@@ -162,6 +179,18 @@ void run(const ExpertsArgs& args, Team& team) {
       addToResidual(args.residual, token, y, width);
     });
   });
+}
+
+void run(const MissedExpertsArgs& args, Team& team) {
+  const ExpertBank& bank = args.bank;
+  const std::span<int> order = team.scratch().list<int>(args.count);
+  for (int i = 0; i < args.count; ++i) order[i] = args.misses[i].route;
+  const auto groups = groupByExpert(bank, args.host_table + bank.first_block, args.count,
+                                    team.scratch(), [&](int i) { return args.misses[i].expert; });
+  Layer(team, groups[0].expert, args.tokens, args.used).run(args.x, groups, order, [&](int i) {
+    return rowOf(args.outputs, i, bank.down.matrix.rows);
+  });
+  std::atomic_ref(*args.done).store(1, std::memory_order_release);
 }
 
 }  // namespace moraine::cpu::MORAINE_SET

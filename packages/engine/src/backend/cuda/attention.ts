@@ -2,6 +2,7 @@
 
 import type { Arena } from "../../ops/memory.ts";
 import { MAX_WINDOW, type Operations } from "../../ops/operations.ts";
+import type { Activations } from "./activations.ts";
 import type { KernelCall } from "./kernels.ts";
 import { requireOnCuda } from "./limits.ts";
 import { remember } from "./transfers.ts";
@@ -11,11 +12,14 @@ type Grid = KernelCall["grid"];
 /** The most that the indexer's scores take. Longer passes go through in several parts. */
 const SCORE_BYTES = 64 * 2 ** 20;
 
-/** `splits` warps share the positions of each token and key head. */
+/** In a window, so many warps share the positions of each token and key head. */
+const WINDOW_SPLITS = 64;
+
+/** A window gives its `out` as `written`. */
 export function attention(
   op: Operations["Attention"],
   scratch: Arena,
-  splits: 1 | 64,
+  window?: { written: Activations | null },
 ): KernelCall[] {
   const { tokens, heads, kvHeads, width, indexer, out } = op;
   requireOnCuda([64, 128, 256].includes(width), `an attention head width of ${width}`);
@@ -24,6 +28,7 @@ export function attention(
   requireOnCuda(indexHeads <= 8, "an indexer with more than 8 heads");
   requireOnCuda(indexWidth <= 128 && indexWidth % 32 === 0, `an indexer width of ${indexWidth}`);
 
+  const splits = window ? WINDOW_SPLITS : 1;
   const maxBlocks = indexer?.maxBlocks ?? 0;
   const part = Math.min(tokens, Math.max(MAX_WINDOW, Math.floor(SCORE_BYTES / (4 * maxBlocks))));
   const buffers = {
@@ -34,6 +39,7 @@ export function attention(
     chosen: scratch.reserve(4 * part * (indexer?.budget ?? 0)),
     partials: scratch.reserve(4 * part * heads * splits * width),
     totals: scratch.reserve(8 * part * heads * splits),
+    out: window?.written ?? null,
     maxBlocks,
     splits,
   };

@@ -4,22 +4,12 @@
 // unknown, and the link carries the absent experts that are likeliest to be needed. Once the routes
 // are in, it carries the rest of those that are, and nothing else.
 
-import type {
-  CudaDevice,
-  CudaStream,
-  DeviceEvent,
-  HostBuffer,
-  HostMemory,
-  Memory,
-} from "@moraine/cuda-runtime";
+import type { CudaDevice, CudaStream, DeviceEvent, Memory } from "@moraine/cuda-runtime";
 import type { BlockSource, ExpertCache } from "@moraine/expert-cache";
-import { alignUp } from "../../ops/memory.ts";
 import type { ExpertBank } from "../../ops/operations.ts";
-import { setUint64 } from "../structs.ts";
+import type { CpuShare } from "./cpu-share.ts";
+import { Schedule, type ScheduleBuffers, type Tiles } from "./expert-schedule.ts";
 
-/** An ExpertTile of launch_args.h: its size, and its most routes. */
-export const TILE_BYTES = 16;
-const TILE_ROUTES = 64;
 const MAX_SEGMENTS = 10;
 /** The link moves one expert in about the time that a layer's dense part takes for these tokens. */
 const TOKENS_PER_EXPERT = 32;
@@ -38,43 +28,17 @@ export function ringShape(banks: readonly ExpertBank[], tokens: number) {
   return { segments, segmentExperts, stride, bytes: segments * segmentExperts * stride };
 }
 
-const orderBytes = (bank: ExpertBank, tokens: number): number =>
-  alignUp(4 * tokens * bank.used, 16);
-
-/** The routes sorted by expert, then the tiles. */
-export function scheduleBytes(bank: ExpertBank, tokens: number): number {
-  const tiles = bank.experts + Math.ceil((tokens * bank.used) / TILE_ROUTES);
-  return orderBytes(bank, tokens) + tiles * TILE_BYTES;
-}
-
 export interface Experts {
   readonly cache: ExpertCache;
   readonly source: BlockSource;
 }
-
-/** Pinned, and `scheduleBytes` each: the GPU writes a layer's routes, and reads its schedule. */
-export type ScheduleBuffers = Readonly<Record<"routes" | "schedule", HostBuffer>>;
 
 /** Experts that arrive together. Those in slots have no segment. */
 interface Batch {
   readonly experts: readonly number[];
   readonly segment?: number;
   sent?: boolean;
-  firstTile: number;
-  tiles: number;
 }
-
-interface Schedule {
-  readonly memory: HostMemory;
-  readonly tilesOffset: number;
-  /** Each batch's readers must be queued before the next batch is asked for. */
-  readonly batches: Iterable<{ firstTile: number; tiles: number }>;
-}
-
-const int32s = (memory: HostMemory): Int32Array => {
-  const bytes = memory.view();
-  return new Int32Array(bytes.buffer, bytes.byteOffset, bytes.length >> 2);
-};
 
 export class ExpertStream {
   /** Bytes brought to the GPU, and experts read from the file, since loading. */
@@ -118,29 +82,31 @@ export class ExpertStream {
     this.stream.record(this.routesReady);
   }
 
-  async schedule(bank: ExpertBank): Promise<Schedule> {
+  /**
+   * Writes the layer's schedule, and gives its batches of tiles. Each one's readers must be queued
+   * before the next is asked for. The experts that `cpu` takes are in none.
+   */
+  async schedule(bank: ExpertBank, tileRoutes: number, cpu?: CpuShare): Promise<Iterable<Tiles>> {
     await this.routesReady.synchronize();
-    const routes = int32s(this.buffers.routes).subarray(0, this.chunk.tokens * bank.used);
-    const starts = new Int32Array(bank.experts + 1);
-    for (let route = 0; route < routes.length; route++) starts[routes[route] + 1]++;
-
+    await cpu?.end();
+    const schedule = new Schedule(bank, this.chunk.tokens, tileRoutes, this.buffers);
     const sent = new Set(this.sentAhead.flatMap((batch) => batch.experts));
-    const [present, absent] = this.byPresence(bank, (e) => starts[e + 1] > 0 && !sent.has(e));
-    const inSlots: Batch = { experts: present, firstTile: 0, tiles: 0 };
-    const batches = [inSlots, ...this.sentAhead, ...this.batch(absent)];
+    const [present, absent] = this.byPresence(bank, (e) => schedule.countOf(e) > 0 && !sent.has(e));
+    const streamed = this.batch(cpu?.start(bank, schedule, absent) ?? absent);
+    const batches: Batch[] = [{ experts: present }, ...this.sentAhead, ...streamed];
     // The ring's free segments are filled at once, before the sort takes its time.
     for (const batch of batches.slice(1, 1 + this.chunk.segments)) this.send(bank, batch);
 
-    for (let expert = 0; expert < bank.experts; expert++) starts[expert + 1] += starts[expert];
-    const [order, next] = [int32s(this.buffers.schedule), starts.slice()];
-    for (let route = 0; route < routes.length; route++) order[next[routes[route]]++] = route;
-    const tilesOffset = orderBytes(bank, this.chunk.tokens);
-    this.writeTiles(bank, batches, starts, tilesOffset);
+    schedule.sortRoutes();
+    const tiles = batches.map((batch) =>
+      schedule.addTiles(batch.experts, this.blocksOf(bank, batch)),
+    );
+    const { routes } = schedule;
     this.recent.forEach((blocks, i) => {
       const end = routes.length - (this.recent.length - 1 - i) * bank.used;
       for (let at = end - bank.used; at < end; at++) blocks.push(bank.firstBlock + routes[at]);
     });
-    return { memory: this.buffers.schedule, tilesOffset, batches: this.deliver(bank, batches) };
+    return this.deliver(bank, batches, tiles);
   }
 
   async end(): Promise<void> {
@@ -148,12 +114,16 @@ export class ExpertStream {
     await this.link.synchronize();
   }
 
-  private *deliver(bank: ExpertBank, batches: readonly Batch[]): Generator<Batch> {
-    for (const batch of batches) {
+  private *deliver(
+    bank: ExpertBank,
+    batches: readonly Batch[],
+    tiles: readonly Tiles[],
+  ): Generator<Tiles> {
+    for (const [i, batch] of batches.entries()) {
       const events = batch.segment === undefined ? undefined : this.events[batch.segment];
       if (events) this.send(bank, batch);
       if (events) this.stream.wait(events.filled);
-      if (batch.tiles > 0) yield batch;
+      if (tiles[i].count > 0) yield tiles[i];
       if (events) this.stream.record(events.read);
     }
     this.sendAhead();
@@ -188,8 +158,6 @@ export class ExpertStream {
     return Array.from({ length: Math.ceil(experts.length / segmentExperts) }, (_, i) => ({
       experts: experts.slice(i * segmentExperts, (i + 1) * segmentExperts),
       segment: this.nextSegment++ % segments,
-      firstTile: 0,
-      tiles: 0,
     }));
   }
 
@@ -219,26 +187,12 @@ export class ExpertStream {
     this.link.record(filled);
   }
 
-  private writeTiles(bank: ExpertBank, batches: Batch[], starts: Int32Array, offset: number): void {
-    const bytes = this.buffers.schedule.view();
-    const view = new DataView(bytes.buffer, bytes.byteOffset + offset);
-    let tile = 0;
-    for (const batch of batches) {
-      batch.firstTile = tile;
-      batch.experts.forEach((expert, index) => {
-        const place = this.experts.cache.locate(bank.firstBlock + expert);
-        const address =
-          place.tier === "device"
-            ? place.memory.address
-            : this.chunk.ring.address + this.ringOffset(batch.segment!, index);
-        for (let first = starts[expert]; first < starts[expert + 1]; first += TILE_ROUTES) {
-          const at = TILE_BYTES * tile++;
-          setUint64(view, at, address);
-          view.setInt32(at + 8, first, true);
-          view.setInt32(at + 12, Math.min(TILE_ROUTES, starts[expert + 1] - first), true);
-        }
-      });
-      batch.tiles = tile - batch.firstTile;
-    }
+  /** The addresses at which kernels find a batch's experts. */
+  private blocksOf(bank: ExpertBank, { experts, segment }: Batch): number[] {
+    return experts.map((expert, index) => {
+      const place = this.experts.cache.locate(bank.firstBlock + expert);
+      if (place.tier === "device") return place.memory.address;
+      return this.chunk.ring.address + this.ringOffset(segment!, index);
+    });
   }
 }

@@ -4,6 +4,7 @@ import { blockFormat } from "@moraine/gguf";
 import type { Arena } from "../../ops/memory.ts";
 import { MAX_STREAMS, MAX_WINDOW, type Operations } from "../../ops/operations.ts";
 import { sum } from "../../plan/sizes.ts";
+import { GROUP, type Activations } from "./activations.ts";
 import type { KernelCall } from "./kernels.ts";
 import { requireOnCuda } from "./limits.ts";
 import {
@@ -18,7 +19,8 @@ import {
 
 type HyperMix = Operations["HyperMix"];
 
-const WARPS = 12;
+const DOWN_WARPS = 12;
+const UP_WARPS = 16;
 const TILES = [1, 4];
 
 function tileDown({ tokens, streams, width, down, inject }: HyperMix) {
@@ -26,40 +28,49 @@ function tileDown({ tokens, streams, width, down, inject }: HyperMix) {
   for (const { type } of readers) {
     requireOnCuda(width % Math.max(8, blockFormat(type).weights) === 0, `${type} across streams`);
   }
-  let rows = WARPS;
+  let rows = DOWN_WARPS;
   const bytes = (tile: number): number =>
     most(readers, (matrix) => {
       const weights = Math.min(rows, matrix.rows) * loadedBytes(matrix.rowBytes / streams);
-      return tile * inputBytes(matrix, width) + weights;
+      return inputBytes(matrix, tile, width) + weights;
     });
   while (rows > 1 && bytes(1) > SHARED_BYTES) rows--;
   const { tile, tiles, sharedBytes } = tokenTiles(tokens, TILES, bytes);
   const groups = sum(readers.map((matrix) => Math.ceil(matrix.rows / rows)));
   const grid = [tile + groups, tiles, streams] as const;
-  return { tile, rows, shape: { grid, sharedBytes, reads: bytesOf(readers) } };
+  return {
+    tile,
+    rows,
+    shape: { grid, threads: 32 * DOWN_WARPS, sharedBytes, reads: bytesOf(readers) },
+  };
 }
 
 function tileUp({ tokens, streams, width, up }: HyperMix) {
-  let lanes = lanesFor(up, 3, 4);
+  let lanes = Math.max(4, lanesFor(up, 3, 4));
   const bytes = (tile: number): number =>
-    tile * inputBytes(up) + WARPS * loadedBytes((32 / lanes) * up.rowBytes);
+    inputBytes(up, tile) + UP_WARPS * loadedBytes((32 / lanes) * up.rowBytes);
   while (lanes < 32 && bytes(1) > SHARED_BYTES) lanes *= 2;
   const { tile, tiles, sharedBytes } = tokenTiles(tokens, TILES, bytes);
-  const entries = Math.floor(WARPS / streams) * (32 / lanes);
+  const entries = Math.floor(UP_WARPS / streams) * (32 / lanes);
   const grid = [1 + Math.ceil(width / entries), tiles] as const;
-  return { tile, lanes, shape: { grid, sharedBytes, reads: bytesOf([up]) } };
+  const shape = { grid, threads: 32 * UP_WARPS, sharedBytes, reads: bytesOf([up]) };
+  return { tile, lanes, entries, shape };
 }
 
-export function hyperMix(op: HyperMix, scratch: Arena): KernelCall[] {
+/** Whether its blocks write whole groups of `out`, and so can round them. */
+export const writesGroups = (op: HyperMix): boolean => tileUp(op).entries % GROUP === 0;
+
+export function hyperMix(op: HyperMix, out: Activations, scratch: Arena): KernelCall[] {
   const [down, up] = [tileDown(op), tileUp(op)];
   const args = {
     op,
     partials: scratch.tensor(MAX_WINDOW * MAX_STREAMS, op.down.rows + (op.inject?.rows ?? 0)),
     inverses: scratch.tensor(MAX_WINDOW, MAX_STREAMS),
+    out,
     downRows: down.rows,
     upLanes: up.lanes,
   };
-  const launch = { struct: "HyperWindowLaunch", args, threads: 32 * WARPS };
+  const launch = { struct: "HyperWindowLaunch", args };
   return [
     { kernel: `hyper_window/hyper_down_${down.tile}`, ...launch, ...down.shape },
     { kernel: `hyper_window/hyper_up_${up.tile}`, ...launch, ...up.shape },

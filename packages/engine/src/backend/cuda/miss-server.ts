@@ -8,6 +8,7 @@ import type { Pool } from "../addon.ts";
 import { copyRate } from "../copy-rate.ts";
 import { allocatePinned } from "../pinned.ts";
 import { offsetOf, pack, sizeOf } from "../structs.ts";
+import { onHost } from "./transfers.ts";
 
 /** The round trip through the mailbox, which the pool's own clock does not see. */
 const HAND_OFF_MICROSECONDS = 5;
@@ -40,8 +41,8 @@ async function linkBytesPerMicrosecond(device: CudaDevice): Promise<number> {
 
 export class MissServer {
   readonly fetchCounts = new Uint8Array(MAX_ROUTES + 1);
-  /** Set to skip the hand-off while every expert has a slot. */
-  idle = true;
+  /** Until `attach`, there is no hand-off. */
+  private idle = true;
   private fetchTime = 0;
   private computeTime = 0;
   private readonly timedOut: Uint8Array;
@@ -50,7 +51,8 @@ export class MissServer {
     private readonly pool: Pool,
     readonly handOff: Record<"mailbox" | "inputs" | "outputs", HostMemory>,
     readonly plan: DeviceBuffer,
-    private readonly linkRate: number,
+    /** In bytes a microsecond. */
+    readonly linkRate: number,
   ) {
     this.timedOut = handOff.mailbox.slice(offsetOf("Mailbox", "timed_out"), 1).view();
   }
@@ -68,14 +70,10 @@ export class MissServer {
   }
 
   attach(banks: readonly ExpertBank[], cache: ExpertCache): void {
-    const onHost = Object.fromEntries(
-      Object.entries(this.handOff).map(([name, { hostAddress }]) => [
-        name,
-        { address: hostAddress },
-      ]),
-    );
+    const { mailbox, inputs, outputs } = this.handOff;
+    const handOff = { mailbox: onHost(mailbox), inputs: onHost(inputs), outputs: onHost(outputs) };
     const packed = banks.map((bank) => pack("ExpertBank", bank));
-    this.pool.attach(pack("HandOff", onHost), packed, cache.hostTable.hostAddress);
+    this.pool.attach(pack("HandOff", handOff), packed, cache.hostTable.hostAddress);
     const meanBytes = sum(banks.map((bank) => bank.blockBytes)) / banks.length;
     this.computeTime = this.fetchTime = meanBytes / this.linkRate;
     splitMisses(this.fetchTime, this.computeTime, this.fetchCounts);

@@ -2,9 +2,8 @@
 // to sort the routes and bring the experts.
 
 import type { HostMemory } from "@moraine/cuda-runtime";
-import { offsetBy, type Arena, type Pointer, type Region, type Tensor } from "../../ops/memory.ts";
+import { type Arena, type Pointer, type Region, type Tensor } from "../../ops/memory.ts";
 import {
-  MAX_WINDOW,
   type ExpertBank,
   type Matrix,
   type Operations,
@@ -12,9 +11,13 @@ import {
   type Recorder,
 } from "../../ops/operations.ts";
 import { sum } from "../../plan/sizes.ts";
-import { ringShape, scheduleBytes, TILE_BYTES } from "./expert-stream.ts";
-import type { Gpu } from "./gpu.ts";
-import { threadEach, type KernelCall } from "./kernels.ts";
+import type { Chunk } from "../backend.ts";
+import { floatsOnly } from "./activations.ts";
+import { attention } from "./attention.ts";
+import { ringShape } from "./expert-stream.ts";
+import { routedExperts } from "./experts-prefill.ts";
+import type { Gpu, Step } from "./gpu.ts";
+import { threadEach } from "./kernels.ts";
 import { requireDeltaShape, requireRoutable } from "./limits.ts";
 import { project } from "./project.ts";
 import { sharedLowerings } from "./shared-kernels.ts";
@@ -22,11 +25,8 @@ import { copyBytes, onDevice, remember } from "./transfers.ts";
 
 const GEMM_TILE = 128;
 const GEMM_SHARED_BYTES = 96 * 1024;
-const EXPERT_SHARED_BYTES = 64 * 1024;
 /** A larger matrix, which only a head is, is not worth a BF16 copy. */
 const MOST_CONVERTED_WEIGHTS = 2 ** 27;
-
-type Step = KernelCall | ((gpu: Gpu) => void | Promise<void>);
 
 export class PrefillRecorder implements Recorder {
   private readonly steps: Step[] = [];
@@ -37,12 +37,13 @@ export class PrefillRecorder implements Recorder {
   constructor(
     readonly scratch: Arena,
     private readonly gpu: Gpu | undefined,
-    private readonly tokens: number,
+    private readonly chunk: Chunk,
     allBanks: readonly ExpertBank[],
   ) {
-    this.ring = scratch.reserve(ringShape(allBanks, tokens).bytes);
+    this.ring = scratch.reserve(ringShape(allBanks, chunk.tokens).bytes);
     this.lowerings = {
-      ...sharedLowerings(scratch, 1),
+      ...sharedLowerings(scratch),
+      Attention: (op) => attention(op, scratch),
       Project: (op) => this.project(op),
       ProjectAdd: ({ x, matrix, residual }) => {
         const y = scratch.tensor(x.rows, matrix.rows);
@@ -81,14 +82,16 @@ export class PrefillRecorder implements Recorder {
     return {
       run: async (meanwhile) => {
         try {
-          gpu.experts?.begin(this.banks, this.tokens, this.ring.memory);
+          gpu.experts?.begin(this.banks, this.chunk.tokens, this.ring.memory);
           for (const step of this.steps) {
             if (typeof step === "function") await step(gpu);
             else gpu.kernels.launch(gpu.stream, step);
           }
           meanwhile?.();
         } finally {
-          await Promise.all([gpu.stream.synchronize(), gpu.experts?.end()]);
+          // The pool reads the cache's RAM, so it must have ended even if a stream has failed.
+          const streams = Promise.all([gpu.stream.synchronize(), gpu.experts?.end()]);
+          await streams.finally(() => gpu.cpuShare?.end());
         }
       },
       costs: () => [],
@@ -134,7 +137,7 @@ export class PrefillRecorder implements Recorder {
 
   private project(op: Operations["Project"]): Step[] {
     if (op.matrices.some(({ rows, columns }) => rows * columns > MOST_CONVERTED_WEIGHTS)) {
-      return [project(op, this.gpu?.device)];
+      return [project(op, floatsOnly(op.x), this.gpu?.device)];
     }
     const { rounded, step } = this.toBf16(op.x);
     return [step, ...this.gemm(rounded, op.matrices, op.outs)];
@@ -196,47 +199,12 @@ export class PrefillRecorder implements Recorder {
 
   private experts(op: Operations["Experts"]): Step[] {
     requireRoutable(op);
-    const { tokens, bank, x } = op;
-    this.banks.push(bank);
-    const [routes, hiddenWidth] = [tokens * op.used, bank.gate.matrix.rows];
-    const { rounded, step: round } = this.toBf16(x);
-    const shared = this.scratch.tensor(tokens, x.width);
-    const schedule = this.scratch.reserve(scheduleBytes(bank, tokens));
-    const args = {
-      op,
-      x: rounded,
-      order: schedule,
-      tiles: null,
-      hidden: this.scratch.reserve(2 * routes * hiddenWidth),
-      outputs: this.scratch.reserve(2 * routes * x.width),
-      shared: op.shared && shared,
-    };
-    const struct = "ExpertsPrefillLaunch";
-
-    const runRouted = async ({ experts, kernels, stream }: Gpu): Promise<void> => {
-      const { memory, tilesOffset, batches } = await experts!.schedule(bank);
-      kernels.launch(stream, copyBytes(schedule, memory, schedule.bytes));
-      for (const { firstTile, tiles } of batches) {
-        const first = offsetBy(schedule, tilesOffset + firstTile * TILE_BYTES);
-        const shape = { threads: 128, sharedBytes: EXPERT_SHARED_BYTES };
-        const launch = (kernel: KernelCall["kernel"], blocks: number): void => {
-          const batch = { ...args, tiles: first };
-          kernels.launch(stream, { kernel, struct, args: batch, grid: [blocks, tiles], ...shape });
-        };
-        launch("experts_prefill/experts_up_prefill", Math.ceil(hiddenWidth / 64));
-        launch("experts_prefill/experts_down_prefill", Math.ceil(x.width / 128));
-      }
-    };
-    const routing = { grid: [Math.ceil(tokens / MAX_WINDOW)], threads: 256 } as const;
-    const hostRoutes = onDevice(() => this.gpu!.experts!.buffers.routes);
-    return [
-      { kernel: "routing/route_prefill", struct: "ExpertsArgs", args: op, ...routing },
-      copyBytes(hostRoutes, op.routes, 4 * routes),
-      ({ experts }) => experts!.routed(),
-      round,
-      ...this.sharedExpert(op, rounded, shared),
-      runRouted,
-      { kernel: "routing/combine_prefill", struct, args, grid: [tokens], threads: 256 },
-    ];
+    this.banks.push(op.bank);
+    const { rounded: x, step: round } = this.toBf16(op.x);
+    const shared = this.scratch.tensor(op.tokens, op.x.width);
+    const given = { x, shared: op.shared && shared, short: this.chunk.short };
+    const { route, compute } = routedExperts(op, given, this.scratch);
+    // The shared expert runs while the host sorts the routes.
+    return [...route, round, ...this.sharedExpert(op, x, shared), ...compute];
   }
 }

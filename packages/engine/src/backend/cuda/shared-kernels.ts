@@ -2,7 +2,6 @@
 
 import type { Arena } from "../../ops/memory.ts";
 import { BUCKETS, type Operations } from "../../ops/operations.ts";
-import { attention } from "./attention.ts";
 import { threadEach, type KernelCall, type Lowering } from "./kernels.ts";
 import { remember } from "./transfers.ts";
 
@@ -19,12 +18,9 @@ function ngramMix(op: Operations["NgramMix"], scratch: Arena): KernelCall[] {
 }
 
 type SharedOperation =
-  "Embed" | "Norm" | "Gate" | "NgramMix" | "Attention" | "Remember" | "DraftInput" | "Candidates";
+  "Embed" | "Norm" | "Gate" | "NgramMix" | "Remember" | "DraftInput" | "Candidates";
 
-export function sharedLowerings(
-  scratch: Arena,
-  attentionSplits: 1 | 64,
-): { [Name in SharedOperation]: Lowering<Name> } {
+export function sharedLowerings(scratch: Arena): { [Name in SharedOperation]: Lowering<Name> } {
   const blocks = (...grid: KernelCall["grid"]) => ({ grid, threads: 256 });
   return {
     Embed(args) {
@@ -38,7 +34,6 @@ export function sharedLowerings(
       { kernel: "rows/gate_rows", struct: "GateArgs", args, ...threadEach(args.count) },
     ],
     NgramMix: (args) => ngramMix(args, scratch),
-    Attention: (args) => attention(args, scratch, attentionSplits),
     Remember: remember,
     DraftInput: (args) => [
       { kernel: "rows/draft_input", struct: "DraftInputArgs", args, ...blocks(args.out.rows) },

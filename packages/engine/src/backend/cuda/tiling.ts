@@ -20,20 +20,21 @@ export const bytesOf = (matrices: readonly Matrix[]): number =>
 export const most = <T>(items: readonly T[], of: (item: T) => number): number =>
   Math.max(...items.map(of));
 
-/** Enough that each takes about `slices` slices of the row, and at least a block's slices. */
+/** Enough that each takes about `slices` slices of the row, and at least a chunk's slices. */
 export function lanesFor(matrix: Matrix, slices: number, mostLanes = 32): number {
   const sliceWeights = isFloat(matrix) ? 8 : WIDE_SLICES.has(matrix.type) ? 64 : 32;
   const lanes = 2 ** Math.ceil(Math.log2(matrix.columns / sliceWeights / slices));
-  return Math.max(1, blockFormat(matrix.type).weights / sliceWeights, Math.min(lanes, mostLanes));
+  const least = isFloat(matrix) ? 1 : Math.max(4, blockFormat(matrix.type).weights / sliceWeights);
+  return Math.max(least, Math.min(lanes, mostLanes));
 }
 
 /** As in tile_loader.cuh. */
 export const loadedBytes = (bytes: number): number => (bytes + 254) & ~127;
 
-/** One token of a StagedInput (staged_input.cuh). */
-export function inputBytes(matrix: Matrix, columns = matrix.columns): number {
-  const runs = columns / 16;
-  return alignUp(isFloat(matrix) ? 4 * columns : 24 * alignUp(runs + (runs >> 3), 2), 128);
+/** A StagedInput (staged_input.cuh). */
+export function inputBytes(matrix: Matrix, tokens: number, columns = matrix.columns): number {
+  if (isFloat(matrix)) return alignUp(4 * columns * tokens, 128);
+  return Math.ceil(columns / 256) * (384 * tokens + 128);
 }
 
 export function checkShared(bytes: number): number {

@@ -7,6 +7,9 @@ import { threadEach, type KernelCall, type Lowering } from "./kernels.ts";
 /** Where kernels find pinned memory that may not exist yet. */
 export const onDevice = (memory: () => HostMemory): Pointer => later(() => memory().address);
 
+/** Where the CPU's operations find it. */
+export const onHost = ({ hostAddress }: HostMemory): Pointer => ({ address: hostAddress });
+
 export function copyBytes(target: Pointer, source: Pointer, bytes: number): KernelCall {
   const args = { source, target, bytes };
   return { kernel: "rows/copy_bytes", struct: "CopyArgs", args, ...threadEach(bytes / 16) };

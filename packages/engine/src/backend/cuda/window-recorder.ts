@@ -1,11 +1,13 @@
 // A decode window on CUDA: one graph of kernels, each of which starts before the last has ended.
 
 import type { HostBuffer, HostMemory } from "@moraine/cuda-runtime";
-import { offsetBy, type Arena, type Pointer } from "../../ops/memory.ts";
+import { offsetBy, type Arena, type Pointer, type Tensor } from "../../ops/memory.ts";
 import type { Operations, Program, Recorder } from "../../ops/operations.ts";
+import { floatsOnly, withRoundedCopy, type Activations } from "./activations.ts";
+import { attention } from "./attention.ts";
 import { experts } from "./experts-window.ts";
 import type { Gpu } from "./gpu.ts";
-import { hyperMix } from "./hyper-window.ts";
+import { hyperMix, writesGroups } from "./hyper-window.ts";
 import type { KernelCall, Lowering } from "./kernels.ts";
 import { requireDeltaShape } from "./limits.ts";
 import { project } from "./project.ts";
@@ -13,7 +15,6 @@ import { sharedLowerings } from "./shared-kernels.ts";
 import { spreadOut } from "./spread.ts";
 import { copyBytes, onDevice } from "./transfers.ts";
 
-const ATTENTION_SPLITS = 64;
 export const MAX_STAMPS = 4096;
 
 export const WAITING_PART = "experts: waiting for the CPU, summing";
@@ -35,9 +36,30 @@ function partOf({ kernel, args }: KernelCall): string {
   return PART_NAMES[name] ?? name.replace("_", ": ");
 }
 
+function deltaNet(op: Operations["DeltaNet"], out: Activations): KernelCall {
+  requireDeltaShape(op);
+  return {
+    kernel: `delta_net/delta_window_${op.width}`,
+    struct: "DeltaWindowLaunch",
+    args: { op, out },
+    grid: [op.heads],
+    threads: op.width ** 2 / 32,
+    sharedBytes: 4 * 3 * op.width * (2 * op.taps - 1),
+    reads: op.state.bytes,
+  };
+}
+
+/** For the operations whose kernels can round their output as they write it: that output. */
+const ROUNDABLE: { [Name in keyof Operations]?: (op: Operations[Name]) => Tensor | null } = {
+  HyperMix: (op) => (writesGroups(op) ? op.out : null),
+  DeltaNet: ({ out }) => out,
+  Attention: ({ out }) => out,
+};
+
 export class WindowRecorder implements Recorder {
   private readonly calls: KernelCall[] = [];
   private readonly outputs: KernelCall[] = [];
+  private readonly rounded = new Map<Tensor, Activations>();
   private readonly stamps: Pointer;
   private readonly lowerings: { [Name in keyof Operations]: Lowering<Name> };
 
@@ -48,31 +70,23 @@ export class WindowRecorder implements Recorder {
   ) {
     this.stamps = scratch.reserve(8 * MAX_STAMPS);
     this.lowerings = {
-      ...sharedLowerings(scratch, ATTENTION_SPLITS),
-      Project: (op) => [project(op, gpu?.device)],
-      ProjectAdd: ({ matrix, residual, ...op }) => [
-        project({ ...op, matrices: [matrix], outs: [], count: 1 }, gpu?.device, residual),
-      ],
-      HyperMix: (op) => hyperMix(op, scratch),
-      Experts: (op) => experts(op, scratch, gpu?.misses),
-      DeltaNet(args) {
-        requireDeltaShape(args);
-        const shape = { grid: [args.heads], threads: args.width ** 2 / 32 } as const;
-        return [
-          {
-            kernel: `delta_net/delta_window_${args.width}`,
-            struct: "DeltaNetArgs",
-            args,
-            ...shape,
-            sharedBytes: 4 * 3 * args.width * (2 * args.taps - 1),
-            reads: args.state.bytes,
-          },
-        ];
+      ...sharedLowerings(scratch),
+      Project: (op) => [project(op, this.activations(op.x), gpu?.device)],
+      ProjectAdd: ({ matrix, residual, ...rest }) => {
+        const op = { ...rest, matrices: [matrix], outs: [], count: 1 };
+        return [project(op, this.activations(op.x), gpu?.device, residual)];
       },
+      HyperMix: (op) => hyperMix(op, this.activations(op.out), scratch),
+      Attention: (op) => attention(op, scratch, { written: op.out && this.activations(op.out) }),
+      Experts: (op) => experts(op, this.activations(op.x), scratch, gpu?.misses),
+      DeltaNet: (op) => [deltaNet(op, this.activations(op.out))],
     };
   }
 
   emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void {
+    // The copy is reserved beside its tensor, and lasts as long.
+    const out = ROUNDABLE[name]?.(args);
+    if (out) this.rounded.set(out, withRoundedCopy(out, this.scratch));
     this.scratch.scope(() => this.calls.push(...this.lowerings[name](args)));
   }
 
@@ -121,6 +135,10 @@ export class WindowRecorder implements Recorder {
         }));
       },
     };
+  }
+
+  private activations(tensor: Tensor): Activations {
+    return this.rounded.get(tensor) ?? floatsOnly(tensor);
   }
 
   private withStamps(calls: readonly KernelCall[], target: HostBuffer): KernelCall[] {
