@@ -1,5 +1,7 @@
 #include "arguments.h"
 
+#include <algorithm>
+
 namespace moraine::addon {
 namespace {
 
@@ -18,6 +20,15 @@ bool isTyped(Napi::Value value, napi_typedarray_type type) {
 Napi::Object toObject(Napi::Value value, const char* name) {
   expect(value.IsObject(), value, name, "an object");
   return value.As<Napi::Object>();
+}
+
+std::vector<uint64_t> toWholes(Napi::Value value, const std::string& name) {
+  expect(isTyped(value, napi_float64_array), value, name.c_str(), "a Float64Array");
+  const auto list = value.As<Napi::Float64Array>();
+  const std::span numbers(list.Data(), list.ElementLength());
+  expect(std::ranges::all_of(numbers, isWhole), value, ("each of " + name).c_str(),
+         "a whole number");
+  return {numbers.begin(), numbers.end()};
 }
 
 }  // namespace
@@ -41,18 +52,10 @@ Napi::Array toArray(Napi::Value value, const char* name) {
 
 cpu::Gather toGather(Napi::Value value) {
   const Napi::Object object = toObject(value, "a gather");
-  cpu::Gather gather{reinterpret_cast<uint8_t*>(toWhole(object.Get("target"), "target")),
-                     reinterpret_cast<const uint8_t*>(toWhole(object.Get("table"), "table")),
-                     toWhole(object.Get("rowBytes"), "rowBytes"),
-                     {}};
-  const Napi::Value list = object.Get("rows");
-  expect(isTyped(list, napi_float64_array), list, "rows", "a Float64Array");
-  const auto rows = list.As<Napi::Float64Array>();
-  for (const double row : std::span(rows.Data(), rows.ElementLength())) {
-    expect(isWhole(row), list, "each of rows", "a whole number");
-    gather.rows.push_back(static_cast<uint64_t>(row));
-  }
-  return gather;
+  return {reinterpret_cast<uint8_t*>(toWhole(object.Get("target"), "target")),
+          reinterpret_cast<const uint8_t*>(toWhole(object.Get("table"), "table")),
+          toWhole(object.Get("rowBytes"), "rowBytes"), toWholes(object.Get("rows"), "rows"),
+          toWholes(object.Get("cold"), "cold")};
 }
 
 Napi::Value wrapProgram(Napi::Value operations) {

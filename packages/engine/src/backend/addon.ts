@@ -37,6 +37,8 @@ export interface Gather {
   readonly table: number;
   readonly rowBytes: number;
   readonly rows: Float64Array;
+  /** Those of them that may be on the disk. */
+  readonly cold: Float64Array;
 }
 
 /** Threads that spin briefly for more work, then sleep. Jobs run one at a time, in order. */

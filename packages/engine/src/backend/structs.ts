@@ -1,6 +1,7 @@
 // Fills the C structs of native/ from plain objects, by the layouts that the compiler reported.
 // A field `row_bytes` is taken from the property `rowBytes`; other properties are ignored.
 
+import { alignUp } from "../ops/memory.ts";
 import { addon, type FieldLayout } from "./addon.ts";
 
 type Writer = (view: DataView, offset: number, value: unknown) => void;
@@ -25,14 +26,17 @@ const writers = new Map<string, Writer>();
 function fieldWriter(struct: string, field: FieldLayout): Writer {
   const key = field.name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
   const write = SCALARS[field.type] ?? structWriter(field.type);
+  const { offset, bytes, length } = field;
   return (view, base, object) => {
     const value = (object as Record<string, unknown>)[key];
     if (value === undefined) throw new TypeError(`${struct} needs a value for ${key}`);
-    const items = field.length ? (value as unknown[]) : [value];
-    if (items.length > Math.max(field.length, 1)) throw new RangeError(`${key} is too long`);
-    items.forEach((item, index) => {
-      if (item !== null) write(view, base + field.offset + index * field.bytes, item);
-    });
+    if (value === null) return;
+    if (length === 0) return write(view, base + offset, value);
+    const items = value as unknown[];
+    if (items.length > length) throw new RangeError(`${key} is too long`);
+    for (let i = 0; i < items.length; i++) {
+      if (items[i] !== null) write(view, base + offset + i * bytes, items[i]);
+    }
   };
 }
 
@@ -54,9 +58,17 @@ export function offsetOf(struct: string, field: string): number {
   return addon().layouts[struct].fields.find(({ name }) => name === field)!.offset;
 }
 
+/** A prompt packs thousands of structs, and a buffer for each would cost more than filling it. */
+const SLAB_BYTES = 64 * 1024;
+const newSlab = () => ({ view: new DataView(new ArrayBuffer(SLAB_BYTES)), used: 0 });
+let slab = newSlab();
+
 /** A pointer is anything with an `address`. Null leaves a field, or a whole struct, zero. */
 export function pack(struct: string, value: object): Uint8Array {
-  const bytes = new Uint8Array(sizeOf(struct));
-  structWriter(struct)(new DataView(bytes.buffer), 0, value);
-  return bytes;
+  const size = sizeOf(struct);
+  if (slab.used + size > SLAB_BYTES) slab = newSlab();
+  const { view, used: start } = slab;
+  slab.used += alignUp(size, 16);
+  structWriter(struct)(view, start, value);
+  return new Uint8Array(view.buffer, start, size);
 }

@@ -6,6 +6,7 @@ import { allocatePinned } from "../backend/pinned.ts";
 import type { Table } from "../model/blueprint.ts";
 import { alignUp, offsetBy, type Pointer } from "../ops/memory.ts";
 import type { Recorder } from "../ops/operations.ts";
+import { coldRows } from "./recent-pages.ts";
 
 /** New tokens, and what comes before them. */
 export interface Continuation {
@@ -70,11 +71,9 @@ export class PassInputs {
 
   private gather(table: Table, { tokens, position, earlier }: Continuation): Gather {
     const tokenAt = (at: number): number => (at < position ? earlier[at] : tokens[at - position]);
-    return {
-      target: this.rows.get(table)!.hostAddress,
-      table: table.matrix.data.address,
-      rowBytes: table.matrix.rowBytes,
-      rows: table.rows(tokenAt, position, position + tokens.length),
-    };
+    const rows = table.rows(tokenAt, position, position + tokens.length);
+    const { data, rowBytes } = table.matrix;
+    const cold = coldRows(rows, data.address, rowBytes);
+    return { target: this.rows.get(table)!.hostAddress, table: data.address, rowBytes, rows, cold };
   }
 }

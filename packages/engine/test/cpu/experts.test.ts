@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { offsetOf, pack } from "../../src/backend/structs.ts";
 import { ExpertLayer, EXPERTS, FIRST_BLOCK, WIDTH } from "./expert-layer.ts";
 import { addresses, copyOf, from, instructionSets, poolFor, Random } from "./support.ts";
-import { relativeError, zeros } from "./support.ts";
+import { relativeError, run, zeros } from "./support.ts";
 
 const random = new Random(3);
 const x = random.floats(520 * WIDTH);
@@ -52,6 +52,26 @@ describe("with a cache", () => {
   const layer = new ExpertLayer(["Q2_0", "Q2_0", "Q4_0"]);
   const falling = copyOf(Float32Array.of(6, 5, 4, 3, 2, 1));
   const args = { x, logits: falling, tokens: 1, used: EXPERTS };
+
+  test("missed routes get their experts' outputs, from RAM or from the file", async () => {
+    const misses = [
+      [4, 5],
+      [4, 0],
+      [1, 3],
+      [2, 4],
+    ]; // an expert, and a route
+    const hostTable = addresses([0, 0, 0, 0, 0, 0, 0, layer.block(4).address, 0]);
+    const [outputs, done] = [zeros(misses.length * WIDTH), zeros(1)];
+    const list = { misses: copyOf(Int32Array.from(misses.flat())), count: misses.length };
+    const given = { x, bank: layer.bank, hostTable, tokens: 3, used: 2 };
+    await run(poolFor(2), "MissedExperts", { ...given, ...list, outputs, done });
+
+    expect(done.ints[0]).toBe(1);
+    for (const [i, [expert, route]] of misses.entries()) {
+      const expected = await layer.single(poolFor(1), expert, x, route >> 1);
+      expect(outputs.floats.subarray(i * WIDTH, (i + 1) * WIDTH)).toEqual(expected);
+    }
+  });
 
   // Expert 0 is in a slot, 1 is in RAM that is out of reach, and the rest can be fetched.
   test.for([

@@ -118,8 +118,9 @@ describe("jobs", () => {
       ...table.bytes.subarray(90 * row, 90 * (row + 1)),
     ]);
     const [here, there] = [zeros(90 * 250), zeros(90 * 250)];
-    native.gather({ target: here.address, table: table.address, rowBytes: 90, rows });
-    await poolFor(2).gather({ target: there.address, table: table.address, rowBytes: 90, rows });
+    const from = { table: table.address, rowBytes: 90, rows, cold: rows.subarray(count / 2) };
+    native.gather({ target: here.address, ...from });
+    await poolFor(2).gather({ target: there.address, ...from });
     for (const { bytes } of [here, there]) {
       expect(Buffer.compare(bytes.subarray(0, 90 * count), Uint8Array.from(expected))).toBe(0);
     }
@@ -131,7 +132,8 @@ describe("mistakes are named", () => {
     { name: "Embed", args: pack("EmbedArgs", { table, out: null, copies: 1, scale: 1 }) },
   ];
   const table = { data: null, format: 8, rows: 1, columns: 64, rowBytes: 68 };
-  const gather = { target: 0, table: 0, rowBytes: 1, rows: Float64Array.of(-1) };
+  const rows = Float64Array.of(-1);
+  const gather = { target: 0, table: 0, rowBytes: 1, rows, cold: rows };
 
   test.for<[string, () => unknown]>([
     ["threads must be from 1", () => open(0)],

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { openGguf } from "@moraine/gguf";
 import { describe, expect, test } from "vitest";
 
+import { splitExperts } from "../../src/backend/cuda/cpu-share.ts";
 import { splitMisses } from "../../src/backend/cuda/miss-server.ts";
 import { describeModel } from "../../src/model/describe.ts";
 import { hashedRows } from "../../src/model/parts/ngram.ts";
@@ -118,6 +119,14 @@ test("misses go mostly to the faster side", () => {
     return counts[10];
   };
   expect([split(10, 1000), split(30, 30), split(120, 30), split(1000, 10)]).toEqual([10, 5, 2, 0]);
+});
+
+test("the CPU takes more of a prompt's experts the faster it is, and as its buffers allow", () => {
+  const split = (experts: number, routes: number, readsPerFetch: number) =>
+    splitExperts(Array<number>(experts).fill(routes), readsPerFetch);
+  expect([0.001, 2, 6].map((reads) => split(106, 6, reads))).toEqual([0, 50, 75]);
+  expect(split(5, 1, 100)).toBe(0);
+  expect(split(500, 100, 1000)).toBe(20);
 });
 
 test("a repeat is continued from its longest match", () => {
