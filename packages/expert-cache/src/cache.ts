@@ -65,7 +65,7 @@ export class Cache implements ExpertCache {
     this.checkOpen();
     const hasSpares = gate.quiet && this.operations === 0;
     if (hasSpares) {
-      policy.commit();
+      policy.prepare();
       policy.offerSpares();
       for (const { pool, spares, offered } of policy.pools) {
         const addresses = this.spares[pool.index];
@@ -89,6 +89,12 @@ export class Cache implements ExpertCache {
       }
     };
     return { spares, end };
+  }
+
+  prepare(): void {
+    const { gate, policy } = this.parts;
+    this.checkOpen();
+    if (gate.quiet && this.operations === 0) policy.prepare();
   }
 
   maintain(): void {

@@ -89,6 +89,8 @@ export interface ExpertCache {
   score(block: number): number;
   /** Publishes the changes that are ready, and opens a window. Quick, and never waits. */
   begin(): CacheWindow;
+  /** Between windows, does most of the next `begin`'s work now. Optional. */
+  prepare(): void;
   /**
    * The policy's work: learns from ended windows, picks victims for the next spares, starts their
    * write-backs and any refills. Meant to run while the device works on an open window.

@@ -108,11 +108,16 @@ export class Policy {
     }
   }
 
-  /** Evicts for the next window's spares, and holds them. Call right after `commit`. */
+  /** Commits, and evicts for the next window's spares. */
+  prepare(): void {
+    this.commit();
+    for (const { pool, wantedEmpty } of this.pools) this.victims.sweep(pool, wantedEmpty);
+  }
+
+  /** Holds the next window's spares. Call right after `prepare`. */
   offerSpares(): void {
     for (const state of this.pools) {
       const { pool, spares, wantedSpares } = state;
-      this.victims.sweep(pool, state.wantedEmpty);
       // A fetch saves time at once, so a reader that fetches comes first when slots are short.
       const heldBack = state.lastFetches > 0 ? 0 : state.heldBack;
       const count = Math.min(wantedSpares, pool.emptySlots.length - heldBack);

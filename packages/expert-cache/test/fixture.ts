@@ -143,6 +143,7 @@ export class Bench {
       window.end(tokens > 0 ? { used, tokens, fetched } : undefined);
       this.idleReaders.push(reader);
     }
+    if (this.random.chance(0.5)) cache.prepare();
     return { fetched: fetched.flat(), spares: window.spares.flat().length };
   }
 

@@ -32,7 +32,7 @@ function timed<T>(times: number[], work: () => T): T {
 
 /** The reader fetches half of each layer's misses. Returns a row of the table. */
 async function replay(cache: ExpertCache, tokens: number[][][]): Promise<string[]> {
-  const [begin, end, maintain]: number[][] = [[], [], []];
+  const [begin, end, prepare, maintain]: number[][] = [[], [], [], []];
   const isMissed = (block: number): boolean => cache.locate(block).tier !== "device";
   for (const layers of tokens) {
     const window = timed(begin, () => cache.begin());
@@ -44,9 +44,10 @@ async function replay(cache: ExpertCache, tokens: number[][][]): Promise<string[
     const report = { used: Int32Array.from(layers.flat()), tokens: 1, fetched };
     await new Promise(setImmediate);
     timed(end, () => window.end(report));
+    timed(prepare, () => cache.prepare());
   }
   const perToken = [cache.counters.misses, cache.counters.exchanges].map((n) => n / tokens.length);
-  return [...perToken, ...[begin, end, maintain].map(median)].map(figure);
+  return [...perToken, ...[begin, end, prepare, maintain].map(median)].map(figure);
 }
 
 async function measure(path: string, { slots }: { slots: number }): Promise<void> {
@@ -61,7 +62,12 @@ async function measure(path: string, { slots }: { slots: number }): Promise<void
     await cache.close();
   }
   await device.close();
-  const header = ["Mode", "Misses", "Exchanges", "`begin`, µs", "`end`, µs", "`maintain`, µs"];
+  const header = [
+    "Mode",
+    "Misses",
+    "Exchanges",
+    ...["begin", "end", "prepare", "maintain"].map((call) => `\`${call}\`, µs`),
+  ];
   console.log(markdownTable(header, rows));
 }
 

@@ -57,17 +57,18 @@ class CpuRecorder implements Recorder {
       });
     };
     return {
-      run: async (meanwhile) => {
+      run: async (host) => {
         costs = [];
         try {
           for (const step of this.steps) {
             if (typeof step === "object") queue(step);
             else step();
           }
-          meanwhile?.();
+          host?.atStart();
         } finally {
           await stream.synchronize();
         }
+        host?.atMilestone();
       },
       costs: () => costs,
     };

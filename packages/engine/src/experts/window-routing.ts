@@ -7,7 +7,13 @@ import { allocatePinned } from "../backend/pinned.ts";
 import { offsetOf, setUint64, sizeOf } from "../backend/structs.ts";
 import type { Blueprint } from "../model/blueprint.ts";
 import { alignUp, later, offsetBy } from "../ops/memory.ts";
-import { MAX_ROUTES, MAX_SPARES, type ExpertBank, type Recorder } from "../ops/operations.ts";
+import {
+  MAX_ROUTES,
+  MAX_SPARES,
+  type ExpertBank,
+  type Program,
+  type Recorder,
+} from "../ops/operations.ts";
 import type { Pass } from "../ops/ops.ts";
 
 const FETCH_COUNTS_BYTES = alignUp(MAX_ROUTES + 1, 16);
@@ -81,21 +87,21 @@ export class WindowRouting {
   }
 
   /** Runs a program inside a window of the cache. The policy works while the device does. */
-  async during(
-    banks: readonly ExpertBank[],
-    tokens: number,
-    run: (meanwhile?: () => void) => Promise<void>,
-  ): Promise<void> {
+  async run(program: Program, banks: readonly ExpertBank[], tokens: number): Promise<void> {
     const { cache, trace } = this.setup!;
     const window = cache?.begin();
     try {
       if (window) this.offer(window);
-      await run(() => cache?.maintain());
-    } catch (error) {
+      await program.run({
+        atStart: () => cache?.maintain(),
+        atMilestone: () => {
+          window?.end({ used: this.used(banks, tokens), tokens, fetched: this.fetched(banks) });
+          cache?.prepare();
+        },
+      });
+    } finally {
       window?.end();
-      throw error;
     }
-    window?.end({ used: this.used(banks, tokens), tokens, fetched: this.fetched(banks) });
     trace?.(this.traceRecords(banks, tokens));
   }
 

@@ -201,9 +201,17 @@ export interface Cost {
   readonly reads?: number;
 }
 
+/** What the host does while a window's program runs. */
+export interface HostWork {
+  /** Once all of the program is under way. */
+  atStart(): void;
+  /** Once it has passed its milestone, or has ended. */
+  atMilestone(): void;
+}
+
 export interface Program {
-  /** Resolves when the work is done. `meanwhile` runs once all of it is under way. */
-  run(meanwhile?: () => void): Promise<void>;
+  /** Resolves when the work is done. */
+  run(host?: HostWork): Promise<void>;
   /** Of the last run, if the program was recorded to be timed. */
   costs(): readonly Cost[];
 }
@@ -218,5 +226,7 @@ export interface Recorder {
   output(bytes: number, target: () => HostMemory): Pointer;
   /** Host code that queues work of its own between two operations. Not in a window. */
   call(queue: () => void): void;
+  /** The outputs so far are complete here, and no expert is read later. A backend may ignore it. */
+  milestone?(): void;
   finish(): Program;
 }

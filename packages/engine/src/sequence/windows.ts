@@ -75,7 +75,7 @@ export class Windows {
     const tokens = next.tokens.length;
     const { program, banks, logits } = this.program(kind, tokens);
     this.inputs.fill(next, kind === "draft" ? [this.description.model.embedding] : undefined);
-    await this.routing.during(banks, tokens, (meanwhile) => program.run(meanwhile));
+    await this.routing.run(program, banks, tokens);
     this.last = { tokens, logits };
     this.costs?.push(...program.costs());
   }
@@ -126,8 +126,9 @@ export class Windows {
       absorb(ops, model);
       return { recorder, banks };
     }
-    const ids = recorder.output(8 * tokens * CANDIDATES, () => this.outputs!.candidates);
     const x = kind === "draft" ? forwardDraft(ops, model.draft!) : forward(ops, model);
+    recorder.milestone?.();
+    const ids = recorder.output(8 * tokens * CANDIDATES, () => this.outputs!.candidates);
     const { logits, region } = ops.head(x, model.head);
     const best = offsetBy(ids, 4 * tokens * CANDIDATES);
     recorder.emit("Candidates", { logits, ids, best, tokens, vocabulary: logits.width });

@@ -111,7 +111,7 @@ function replayPolicy(
 ): ReplayResult {
   let wait = 0;
   for (const { start, end, tokens } of trace.windows) {
-    policy.commit();
+    policy.prepare();
     policy.offerSpares();
     policy.maintain();
     const used = trace.reads.slice(start, end);

@@ -1,6 +1,12 @@
 // The CUDA backend, and what its programs share.
 
-import type { CudaDevice, CudaStream, HostBuffer, Memory } from "@moraine/cuda-runtime";
+import type {
+  CudaDevice,
+  CudaStream,
+  DeviceEvent,
+  HostBuffer,
+  Memory,
+} from "@moraine/cuda-runtime";
 import { blockFormat, rowBytes } from "@moraine/gguf";
 import type { Matrix as PairMatrix } from "@moraine/hyper-connection";
 import type { ExpertBank } from "../../ops/operations.ts";
@@ -20,6 +26,8 @@ export type Step = KernelCall | ((gpu: Gpu) => void | Promise<void>);
 
 export class Gpu {
   readonly kernels: Kernels;
+  /** Of the window that is running. */
+  readonly milestone: DeviceEvent;
   experts?: ExpertStream;
   cpuShare?: CpuShare;
 
@@ -33,6 +41,7 @@ export class Gpu {
     private readonly schedules: ScheduleBuffers,
   ) {
     this.kernels = new Kernels(device);
+    this.milestone = device.createEvent();
   }
 
   /** For a model of this `width`, and prefill chunks of up to `chunk` tokens. */

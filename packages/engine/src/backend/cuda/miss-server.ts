@@ -43,6 +43,7 @@ export class MissServer {
   readonly fetchCounts = new Uint8Array(MAX_ROUTES + 1);
   /** Until `attach`, there is no hand-off. */
   private idle = true;
+  private serving = false;
   private fetchTime = 0;
   private computeTime = 0;
   private readonly timedOut: Uint8Array;
@@ -88,12 +89,14 @@ export class MissServer {
   serve(): void {
     if (this.idle) return;
     this.pool.serve();
+    this.serving = true;
     splitMisses(this.fetchTime, this.computeTime, this.fetchCounts); // for the next window
   }
 
-  /** Call when the window has ended. Follows the CPU's rate, which other programs can change. */
+  /** Call after the window's last layer. Follows the CPU's rate, which other programs can change. */
   rest(): void {
-    if (this.idle) return;
+    if (!this.serving) return;
+    this.serving = false;
     const { requests, experts, microseconds } = this.pool.rest();
     if (this.timedOut[0]) throw new Error("the GPU timed out waiting for the CPU's experts");
     // With no work to measure, the estimate drifts down until the CPU gets another try.

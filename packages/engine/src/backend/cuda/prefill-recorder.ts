@@ -80,14 +80,13 @@ export class PrefillRecorder implements Recorder {
   finish(): Program {
     const gpu = this.gpu!;
     return {
-      run: async (meanwhile) => {
+      run: async () => {
         try {
           gpu.experts?.begin(this.banks, this.chunk.tokens, this.ring.memory);
           for (const step of this.steps) {
             if (typeof step === "function") await step(gpu);
             else gpu.kernels.launch(gpu.stream, step);
           }
-          meanwhile?.();
         } finally {
           // The pool reads the cache's RAM, so it must have ended even if a stream has failed.
           const streams = Promise.all([gpu.stream.synchronize(), gpu.experts?.end()]);

@@ -1,6 +1,7 @@
-// A decode window on CUDA: one graph of kernels, each of which starts before the last has ended.
+// A decode window on CUDA: a graph for the layers and one for the head, in which each kernel starts
+// before the last has ended.
 
-import type { HostBuffer, HostMemory } from "@moraine/cuda-runtime";
+import type { Graph, HostBuffer, HostMemory } from "@moraine/cuda-runtime";
 import { offsetBy, type Arena, type Pointer, type Tensor } from "../../ops/memory.ts";
 import type { Operations, Program, Recorder } from "../../ops/operations.ts";
 import { floatsOnly, withRoundedCopy, type Activations } from "./activations.ts";
@@ -60,6 +61,8 @@ export class WindowRecorder implements Recorder {
   private readonly calls: KernelCall[] = [];
   private readonly outputs: KernelCall[] = [];
   private readonly rounded = new Map<Tensor, Activations>();
+  /** How many calls come before the milestone. */
+  private split = Infinity;
   private readonly stamps: Pointer;
   private readonly lowerings: { [Name in keyof Operations]: Lowering<Name> };
 
@@ -106,21 +109,29 @@ export class WindowRecorder implements Recorder {
     throw new Error("a graph cannot call the host");
   }
 
+  milestone(): void {
+    this.calls.push(...this.outputs.splice(0));
+    if (!this.timed) this.split = this.calls.length;
+  }
+
   finish(): Program {
-    const { device, stream, kernels, misses, stamps } = this.gpu!;
+    const { device, stream, milestone, misses, stamps } = this.gpu!;
     const work = spreadOut([...this.calls, ...this.outputs], device);
     const calls = this.timed ? this.withStamps(work, stamps) : work;
     const parts = this.timed ? work.map(partOf) : [];
-    for (const { kernel } of calls) kernels.find(kernel);
-    const graph = stream.capture(() => {
-      calls.forEach((call, i) => kernels.launch(stream, call, i > 0));
-    });
+    const layers = this.capture(calls.slice(0, this.split));
+    const head = this.split < calls.length ? this.capture(calls.slice(this.split)) : undefined;
     return {
-      async run(meanwhile) {
-        stream.replay(graph);
+      async run(host) {
+        stream.replay(layers);
         misses.serve();
         try {
-          meanwhile?.();
+          stream.record(milestone);
+          if (head) stream.replay(head);
+          host?.atStart();
+          await milestone.synchronize();
+          misses.rest();
+          host?.atMilestone();
         } finally {
           await stream.synchronize().finally(() => misses.rest());
         }
@@ -135,6 +146,12 @@ export class WindowRecorder implements Recorder {
         }));
       },
     };
+  }
+
+  private capture(calls: readonly KernelCall[]): Graph {
+    const { stream, kernels } = this.gpu!;
+    for (const { kernel } of calls) kernels.find(kernel);
+    return stream.capture(() => calls.forEach((call, i) => kernels.launch(stream, call, i > 0)));
   }
 
   private activations(tensor: Tensor): Activations {
