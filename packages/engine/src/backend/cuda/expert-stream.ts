@@ -110,7 +110,8 @@ export class ExpertStream {
   }
 
   async end(): Promise<void> {
-    for (const blocks of this.recent.splice(0)) this.experts.cache.observe(blocks, 1);
+    const recent = this.recent.splice(0);
+    this.experts.cache.observe(recent.flat(), recent.length);
     await this.link.synchronize();
   }
 
@@ -135,8 +136,10 @@ export class ExpertStream {
     if (!bank) return;
     const { tokens, segments, segmentExperts } = this.chunk;
     const [, absent] = this.byPresence(bank, () => true);
-    const scores = new Map(absent.map((e) => [e, this.experts.cache.score(bank.firstBlock + e)]));
-    absent.sort((a, b) => scores.get(b)! - scores.get(a)!);
+    const scores = new Float64Array(bank.experts);
+    for (const expert of absent)
+      scores[expert] = this.experts.cache.score(bank.firstBlock + expert);
+    absent.sort((a, b) => scores[b] - scores[a]);
     const count = Math.min(Math.floor(tokens / TOKENS_PER_EXPERT), segments * segmentExperts);
     this.sentAhead = this.batch(absent.slice(0, count));
     for (const batch of this.sentAhead) this.send(bank, batch);

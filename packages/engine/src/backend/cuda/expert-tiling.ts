@@ -36,9 +36,8 @@ function warpBytes(parts: readonly Part[], rows: number): number {
 }
 
 /** Eight warps, if they can write whole groups of the hidden layer, and so round them. */
-export function warpsFor(routed: Parts, shared: Parts | null = null): Tiling["warps"] {
-  const fits = (parts: Parts, rows: number) => warpBytes(partsOf(parts, "up"), rows) <= WARP_BYTES;
-  const wide = fits(routed, MOST_WARP_ROWS.up) && (!shared || fits(shared, 1));
+export function warpsFor(expert: Parts): Tiling["warps"] {
+  const wide = warpBytes(partsOf(expert, "up"), MOST_WARP_ROWS.up) <= WARP_BYTES;
   return { up: wide ? 8 : 4, down: 4 };
 }
 

@@ -4,10 +4,13 @@ import type { Arena, Pointer } from "../../ops/memory.ts";
 import type { Operations } from "../../ops/operations.ts";
 import { sum } from "../../plan/sizes.ts";
 import type { Activations } from "./activations.ts";
-import { tileExpert, warpsFor, type Parts, type Step } from "./expert-tiling.ts";
+import { tileExpert, type Parts, type Step } from "./expert-tiling.ts";
 import { threadEach, type KernelCall } from "./kernels.ts";
 import { requireRoutable } from "./limits.ts";
 import { checkShared, most } from "./tiling.ts";
+
+/** Small blocks spread a fetched expert over more multiprocessors, which pull it in sooner. */
+const WARPS = { up: 4, down: 4 };
 
 export function experts(
   op: Operations["Experts"],
@@ -22,10 +25,9 @@ export function experts(
     up: { matrix: op.shared.up },
     down: { matrix: op.shared.down },
   };
-  const warps = warpsFor(bank, shared);
   const tiled = (parts: Parts, count: number) => {
     // Only a routed expert may run on the CPU, so only its sums must keep the exact order.
-    const tiling = { warps, tokens: 1, exact: parts === bank };
+    const tiling = { warps: WARPS, tokens: 1, exact: parts === bank };
     return { ...tileExpert(parts, tiling, tokens * count, scratch), count };
   };
   const kinds = shared ? [tiled(bank, used), tiled(shared, 1)] : [tiled(bank, used)];
@@ -42,7 +44,7 @@ export function experts(
     kernel: `experts_window/experts_${step}`,
     ...launch,
     grid: [tokens * sum(kinds.map((kind) => kind.count * kind[step].blocks))],
-    threads: 32 * warps[step],
+    threads: 32 * WARPS[step],
     sharedBytes: checkShared(most(kinds, (kind) => kind[step].sharedBytes)),
     reads: sum(kinds.map((kind) => kind.count * kind[step].reads)), // if all tokens route alike
   });
