@@ -2,7 +2,13 @@
 // Run it with: tsx --conditions=@moraine/source tooling/src/bench/exchange.ts
 
 import { pathToFileURL } from "node:url";
-import { cudaAvailable, openCudaDevice, openHostDevice, type Device } from "@moraine/cuda-runtime";
+import {
+  cudaAvailable,
+  openCudaDevice,
+  openHostDevice,
+  type Device,
+  type Stream,
+} from "@moraine/cuda-runtime";
 import { openExpertCache, type BlockSource } from "@moraine/expert-cache";
 import { median } from "../statistics.ts";
 import { markdownTable } from "./harness/format.ts";
@@ -32,10 +38,15 @@ const ARMS = [
   { rotate: true, duplex: true },
 ];
 const WARM_UP_BATCHES = 3;
+const DEFAULTS = { exchanges: 96, blockBytes: 1_382_400, batches: 20 };
 
 export async function benchExchange(
   device: Device,
-  { exchanges = 96, blockBytes = 1_382_400, batches = 20 }: ExchangeBenchOptions = {},
+  {
+    exchanges = DEFAULTS.exchanges,
+    blockBytes = DEFAULTS.blockBytes,
+    batches = DEFAULTS.batches,
+  }: ExchangeBenchOptions = {},
 ): Promise<ExchangeTiming[]> {
   const bytes = await device.allocateHost(blockBytes);
   const source: BlockSource = {
@@ -94,6 +105,39 @@ async function timeArm(
     };
   } finally {
     await cache.close();
+  }
+}
+
+/** The most that duplex can gain on this link: a batch's bytes in one copy each way, with no wait. */
+export async function linkGain(
+  device: Device,
+  {
+    exchanges = DEFAULTS.exchanges,
+    blockBytes = DEFAULTS.blockBytes,
+    batches = DEFAULTS.batches,
+  }: ExchangeBenchOptions = {},
+): Promise<number> {
+  const bytes = exchanges * blockBytes;
+  const [ram, vram] = [
+    await device.allocateHost(2 * bytes, { pin: true }),
+    device.allocate(2 * bytes),
+  ];
+  const [first, second] = [device.createStream(), device.createStream()];
+  const timeWith = async (inward: Stream): Promise<number> => {
+    const times: number[] = [];
+    while (times.length < WARM_UP_BATCHES + batches) {
+      const start = performance.now();
+      first.copy(ram.slice(0, bytes), vram.slice(0, bytes));
+      inward.copy(vram.slice(bytes, bytes), ram.slice(bytes, bytes));
+      await Promise.all([first.synchronize(), inward.synchronize()]);
+      times.push(performance.now() - start);
+    }
+    return median(times.slice(WARM_UP_BATCHES));
+  };
+  try {
+    return (await timeWith(first)) / (await timeWith(second));
+  } finally {
+    for (const resource of [first, second, ram, vram]) resource.free();
   }
 }
 

@@ -78,10 +78,15 @@ async function measure(model: string, flags: Flags, results: Results<Entry>): Pr
   };
 
   await step("exchange", () =>
-    runFresh({ module, run: tasks.timeExchanges }, { device, blockBytes }, limit, (timings) => {
-      results.set("exchange", { kind: "exchange", timings });
-      progress(`exchange: ${timings.map((t) => t.milliseconds[0].toFixed(2)).join(", ")} ms`);
-    }),
+    runFresh(
+      { module, run: tasks.timeExchanges },
+      { device, blockBytes },
+      limit,
+      ({ timings, linkGain }) => {
+        results.set("exchange", { kind: "exchange", timings, linkGain });
+        progress(`exchange: ${timings.map((t) => t.milliseconds[0].toFixed(2)).join(", ")} ms`);
+      },
+    ),
   );
   await step("plain", () =>
     runFresh({ module, run: tasks.planPlain }, { model, options, budgets }, limit, (plan) => {

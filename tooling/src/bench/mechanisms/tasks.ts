@@ -3,7 +3,12 @@
 import { openCudaDevice, openHostDevice } from "@moraine/cuda-runtime";
 import { planModel, type Engine, type LoadOptions, type MemoryPlan } from "@moraine/engine";
 import { distance, logitsOf, type Distance } from "../../oracle/distance.ts";
-import { benchExchange, type ExchangeBenchOptions, type ExchangeTiming } from "../exchange.ts";
+import {
+  benchExchange,
+  linkGain,
+  type ExchangeBenchOptions,
+  type ExchangeTiming,
+} from "../exchange.ts";
 import {
   loadForTiming,
   randomPrompt,
@@ -129,6 +134,7 @@ export async function* measureRounding(
 
 export async function* timeExchanges(
   job: ExchangeBenchOptions & Pick<LoadOptions, "device">,
-): AsyncGenerator<ExchangeTiming[], void> {
-  yield await benchExchange(job.device === "cpu" ? openHostDevice() : openCudaDevice(), job);
+): AsyncGenerator<{ timings: ExchangeTiming[]; linkGain: number }, void> {
+  const device = job.device === "cpu" ? openHostDevice() : openCudaDevice();
+  yield { timings: await benchExchange(device, job), linkGain: await linkGain(device, job) };
 }
