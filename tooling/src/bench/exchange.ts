@@ -2,13 +2,7 @@
 // Run it with: tsx --conditions=@moraine/source tooling/src/bench/exchange.ts
 
 import { pathToFileURL } from "node:url";
-import {
-  cudaAvailable,
-  openCudaDevice,
-  openHostDevice,
-  type Device,
-  type Stream,
-} from "@moraine/cuda-runtime";
+import { cudaAvailable, openCudaDevice, openHostDevice, type Device } from "@moraine/cuda-runtime";
 import { openExpertCache, type BlockSource } from "@moraine/expert-cache";
 import { median } from "../statistics.ts";
 import { markdownTable } from "./harness/format.ts";
@@ -38,16 +32,20 @@ const ARMS = [
   { rotate: true, duplex: true },
 ];
 const WARM_UP_BATCHES = 3;
-const DEFAULTS = { exchanges: 96, blockBytes: 1_382_400, batches: 20 };
+
+function withDefaults({
+  exchanges = 96,
+  blockBytes = 1_382_400,
+  batches = 20,
+}: ExchangeBenchOptions) {
+  return { exchanges, blockBytes, batches };
+}
 
 export async function benchExchange(
   device: Device,
-  {
-    exchanges = DEFAULTS.exchanges,
-    blockBytes = DEFAULTS.blockBytes,
-    batches = DEFAULTS.batches,
-  }: ExchangeBenchOptions = {},
+  options: ExchangeBenchOptions = {},
 ): Promise<ExchangeTiming[]> {
+  const { exchanges, blockBytes, batches } = withDefaults(options);
   const bytes = await device.allocateHost(blockBytes);
   const source: BlockSource = {
     sizes: new Int32Array(2 * exchanges).fill(blockBytes),
@@ -108,36 +106,28 @@ async function timeArm(
   }
 }
 
-/** The most that duplex can gain on this link: a batch's bytes in one copy each way, with no wait. */
-export async function linkGain(
+/** The floor of a duplex batch, in milliseconds: its bytes in one copy each way, with no wait. */
+export async function timeLink(
   device: Device,
-  {
-    exchanges = DEFAULTS.exchanges,
-    blockBytes = DEFAULTS.blockBytes,
-    batches = DEFAULTS.batches,
-  }: ExchangeBenchOptions = {},
+  options: ExchangeBenchOptions = {},
 ): Promise<number> {
+  const { exchanges, blockBytes, batches } = withDefaults(options);
   const bytes = exchanges * blockBytes;
-  const [ram, vram] = [
-    await device.allocateHost(2 * bytes, { pin: true }),
-    device.allocate(2 * bytes),
-  ];
-  const [first, second] = [device.createStream(), device.createStream()];
-  const timeWith = async (inward: Stream): Promise<number> => {
+  const ram = await device.allocateHost(2 * bytes, { pin: true });
+  const vram = device.allocate(2 * bytes);
+  const [outward, inward] = [device.createStream(), device.createStream()];
+  try {
     const times: number[] = [];
     while (times.length < WARM_UP_BATCHES + batches) {
       const start = performance.now();
-      first.copy(ram.slice(0, bytes), vram.slice(0, bytes));
+      outward.copy(ram.slice(0, bytes), vram.slice(0, bytes));
       inward.copy(vram.slice(bytes, bytes), ram.slice(bytes, bytes));
-      await Promise.all([first.synchronize(), inward.synchronize()]);
+      await Promise.all([outward.synchronize(), inward.synchronize()]);
       times.push(performance.now() - start);
     }
     return median(times.slice(WARM_UP_BATCHES));
-  };
-  try {
-    return (await timeWith(first)) / (await timeWith(second));
   } finally {
-    for (const resource of [first, second, ram, vram]) resource.free();
+    for (const resource of [outward, inward, ram, vram]) resource.free();
   }
 }
 

@@ -82,8 +82,8 @@ async function measure(model: string, flags: Flags, results: Results<Entry>): Pr
       { module, run: tasks.timeExchanges },
       { device, blockBytes },
       limit,
-      ({ timings, linkGain }) => {
-        results.set("exchange", { kind: "exchange", timings, linkGain });
+      ({ timings, linkMilliseconds }) => {
+        results.set("exchange", { kind: "exchange", timings, linkMilliseconds });
         progress(`exchange: ${timings.map((t) => t.milliseconds[0].toFixed(2)).join(", ")} ms`);
       },
     ),

@@ -19,7 +19,7 @@ export type Entry =
   | ArmRun
   | ({ kind: "plain"; budget: number } & Slots)
   | ({ kind: "kl"; tokens: number } & Distance)
-  | { kind: "exchange"; timings: ExchangeTiming[]; linkGain: number };
+  | { kind: "exchange"; timings: ExchangeTiming[]; linkMilliseconds: number };
 
 /** A row of the last table. Without `holds` it has no target. */
 interface Finding {
@@ -163,13 +163,13 @@ function comparisons(entries: readonly Entry[], budget: number): Finding[] {
   return findings;
 }
 
-function duplexGain(timings: readonly ExchangeTiming[], linkGain: number): Finding {
+function duplexGain(timings: readonly ExchangeTiming[], linkMilliseconds: number): Finding {
   const [oneStream, duplex] = [false, true].map((on) =>
     mean(timings.find((timing) => timing.rotate && timing.duplex === on)!.milliseconds),
   );
   return {
     subject: "Duplex: a batch of exchanges 1.7 times as fast or more",
-    measured: `${(oneStream / duplex).toFixed(2)}× (the link allows ${linkGain.toFixed(2)}×)`,
+    measured: `${(oneStream / duplex).toFixed(2)}× (the link allows ${(oneStream / linkMilliseconds).toFixed(2)}×)`,
     holds: oneStream / duplex >= 1.7,
   };
 }
@@ -179,7 +179,9 @@ export function findings(entries: readonly Entry[]): Finding[] {
   return [
     ...identity(runs),
     ...work(runs),
-    ...ofKind(entries, "exchange").map(({ timings, linkGain }) => duplexGain(timings, linkGain)),
+    ...ofKind(entries, "exchange").map(({ timings, linkMilliseconds }) =>
+      duplexGain(timings, linkMilliseconds),
+    ),
     ...budgetsOf(runs).flatMap((budget) => comparisons(entries, budget)),
     ...ofKind(entries, "kl").map(({ tokens, meanKl, top1 }) => ({
       subject: `Mean KL of the Q8_0 copy over ${tokens} tokens`,

@@ -5,7 +5,7 @@ import { planModel, type Engine, type LoadOptions, type MemoryPlan } from "@mora
 import { distance, logitsOf, type Distance } from "../../oracle/distance.ts";
 import {
   benchExchange,
-  linkGain,
+  timeLink,
   type ExchangeBenchOptions,
   type ExchangeTiming,
 } from "../exchange.ts";
@@ -134,7 +134,10 @@ export async function* measureRounding(
 
 export async function* timeExchanges(
   job: ExchangeBenchOptions & Pick<LoadOptions, "device">,
-): AsyncGenerator<{ timings: ExchangeTiming[]; linkGain: number }, void> {
+): AsyncGenerator<{ timings: ExchangeTiming[]; linkMilliseconds: number }, void> {
   const device = job.device === "cpu" ? openHostDevice() : openCudaDevice();
-  yield { timings: await benchExchange(device, job), linkGain: await linkGain(device, job) };
+  yield {
+    timings: await benchExchange(device, job),
+    linkMilliseconds: await timeLink(device, job),
+  };
 }
