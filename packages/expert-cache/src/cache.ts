@@ -143,12 +143,13 @@ export class Cache implements ExpertCache {
   }
 
   async settle(): Promise<void> {
-    const { policy } = this.parts;
+    const { gate, policy } = this.parts;
     this.checkBetweenWindows("settle");
     await this.exclusively(async () => {
       await finishCopies(this.parts);
       policy.refill(Infinity);
       await finishCopies(this.parts);
+      if (policy.hasLostBlocks()) await gate.whenQuiet(() => policy.backups.shedAll());
       policy.restore();
       await finishCopies(this.parts);
     });

@@ -137,7 +137,7 @@ export class Directory {
   admit(block: number, slot: number): void {
     if (this.slotOf[block] === NONE) this.setSlot(block, slot);
     else this.releaseSlot(slot);
-    this.shedBuffer(block);
+    this.shedUnderBudget(block);
   }
 
   evict(block: number): void {
@@ -148,6 +148,11 @@ export class Directory {
   shedBuffer(block: number): void {
     if (this.mirrored || this.busy[block] || this.bufferOf[block] === NONE) return;
     this.releaseBuffer(this.poolOf(block), this.setBuffer(block, NONE));
+  }
+
+  /** A block in a slot may keep its buffer as a backup, but not while others have no room in RAM. */
+  shedUnderBudget(block: number): void {
+    if (!this.poolOf(block).layout.complete) this.shedBuffer(block);
   }
 }
 

@@ -61,6 +61,7 @@ function checkPairs({ directory }: Parts, pairs: readonly Pair[]): void {
 /** Takes the victims' slots from the readers, for as many pairs as there are spare buffers. */
 function startBatch({ directory, policy }: Parts, pairs: readonly Pair[]): Swap[] {
   policy.victims.dismiss();
+  policy.backups.shedAll();
   const batch: Swap[] = [];
   for (const { newcomer, victim } of pairs) {
     const pool = directory.poolOf(victim);
@@ -129,6 +130,7 @@ function commit({ directory, link, storage, transfers }: Parts, swap: Swap): boo
     (link.options.rotate && buffers[home].pinned && buffers[spare].pinned);
   if (!rotates) directory.setBuffer(newcomer, NONE);
   transfers.admit(newcomer, slot);
+  directory.shedBuffer(newcomer);
   if (spare !== NONE) {
     directory.setBuffer(victim, spare);
     transfers.countWriteBack(victim, !rotates);

@@ -57,7 +57,7 @@ function checkBlock({ directory, policy, storage }: Parts, block: number): void 
   verify(fits, () => `block ${block} lies in another pool`);
   if (directory.mirrored) {
     verify(buffer !== NONE, () => `block ${block} is not in the mirror`);
-  } else if (slot !== NONE && buffer !== NONE && !directory.busy[block]) {
+  } else if (!pool.layout.complete && slot !== NONE && buffer !== NONE && !directory.busy[block]) {
     const leaving = policy.victims.queues[pool.index].includes(block);
     verify(leaving, () => `block ${block} has both a slot and a buffer`);
   }

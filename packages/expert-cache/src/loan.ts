@@ -21,6 +21,8 @@ export async function clearSlots(parts: Parts, bytes: number): Promise<number> {
       policy.victims.sweep(pool, 0);
       policy.victims.choose(pool, needs[pool.index] - pool.emptySlots.length);
     }
+    policy.backups.shedAll();
+    for (const pool of pools) policy.victims.writeBack(pool);
   });
   await finishCopies(parts);
   await gate.whenQuiet(() => {

@@ -1,6 +1,7 @@
 // The replacement policy: how many spares to keep, and which copies are worth making.
 // It knows no device, so a trace replay runs the same code as a live cache.
 
+import { Backups } from "./backups.ts";
 import type { WindowReport } from "./contract.ts";
 import { NONE, type Directory, type Pool } from "./directory.ts";
 import { Scores } from "./scores.ts";
@@ -67,6 +68,7 @@ class PoolState {
 export class Policy {
   readonly scores: Scores;
   readonly victims: Victims;
+  readonly backups: Backups;
   readonly pools: readonly PoolState[];
   /** Blocks that will give up their buffers to better ones, under a budget. */
   private readonly demoted: number[] = [];
@@ -79,6 +81,7 @@ export class Policy {
   ) {
     this.scores = new Scores(directory.pools);
     this.victims = new Victims(directory, this.scores, transfers);
+    this.backups = new Backups(directory, this.scores, this.victims);
     this.pools = directory.pools.map((pool) => new PoolState(pool));
   }
 
@@ -103,6 +106,7 @@ export class Policy {
       state.offered = state.fetches = 0;
     }
     this.transfers.commit();
+    this.backups.shedChosen();
     for (let block; (block = this.demoted.pop()) !== undefined;) {
       if (directory.isAbsent(block)) directory.shedBuffer(block);
     }
@@ -171,10 +175,8 @@ export class Policy {
     // Fills share the link with the reader: let a slow link finish the last ones first.
     const linkIsFree = this.transfers.pending.fill <= REFILLS_PER_WINDOW / 2;
     for (const state of this.pools) {
-      const { pool, wantedEmpty } = state;
-      // Two windows' worth, because a write-back may not land before the next one opens.
-      const depth = Math.max(1, 2 * wantedEmpty) - pool.emptySlots.length;
-      if (pool.layout.slots < pool.layout.blocks) this.victims.choose(pool, depth);
+      const { pool } = state;
+      if (pool.layout.slots < pool.layout.blocks) this.makeRoom(state);
       const missed = this.missesOf(pool);
       if (linkIsFree) this.fill(state, missed);
       if (!this.directory.mirrored) this.loadMisses(state, missed);
@@ -187,11 +189,26 @@ export class Policy {
     return this.pools.reduce((started, state) => started + this.refillPool(state, limit), 0);
   }
 
+  /** Whether a failure has left a block to the source, though RAM has room. */
+  hasLostBlocks(): boolean {
+    return this.directory.pools.some(
+      ({ layout, blocks }) => layout.complete && this.bestInSource(blocks, 1).length > 0,
+    );
+  }
+
   /** Starts loading the blocks that a failure left to the source, though RAM has room. */
   restore(): void {
     for (const pool of this.directory.pools) {
       if (pool.layout.complete) this.load(pool, pool.blocks, pool.freeBuffers.length);
     }
+  }
+
+  /** Lines up the next victims, and buffers for those after them. */
+  private makeRoom({ pool, wantedEmpty }: PoolState): void {
+    // Two windows' worth, because a write-back may not land before the next one opens.
+    this.victims.choose(pool, Math.max(1, 2 * wantedEmpty) - pool.emptySlots.length);
+    const waiting = this.victims.writeBack(pool);
+    this.backups.choose(pool, waiting + wantedEmpty - pool.freeBuffers.length);
   }
 
   /** The distinct blocks of the latest report that have no slot now. */

@@ -77,7 +77,8 @@ export class Transfers {
       else if (targetsSlot(kind)) directory.releaseSlot(to);
       else directory.releaseBuffer(directory.poolOf(block), to);
       // A reader may have fetched the block while this move kept its buffer.
-      if (kind !== "writeBack" && directory.slotOf[block] !== NONE) directory.shedBuffer(block);
+      if (kind !== "writeBack" && directory.slotOf[block] !== NONE)
+        directory.shedUnderBudget(block);
     }
   }
 

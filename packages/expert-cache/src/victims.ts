@@ -27,17 +27,16 @@ export class Victims {
     if (this.state[block] === LEAVING) this.state[block] = RESCUED;
   }
 
-  /** Tops the queue up to `depth` with the pool's worst blocks, and starts their write-backs. */
+  isQueued(block: number): boolean {
+    return this.state[block] !== STAYING;
+  }
+
+  /** Tops the queue up to `depth` with the pool's worst blocks. */
   choose(pool: Pool, depth: number): void {
     const { directory, state } = this;
     const queue = this.queues[pool.index];
-    const room = directory.mirrored ? 0 : pool.freeBuffers.length;
-    // Without room in RAM, only a pool under a budget may drop blocks to the source.
-    const limit = directory.mirrored || !pool.layout.complete ? Infinity : room;
-    const count = Math.min(depth - queue.length, limit);
-    if (count <= 0) return;
     const chosen = this.scores.worst(
-      count,
+      depth - queue.length,
       directory.blocksInSlots(pool),
       (block) => state[block] === STAYING && !directory.busy[block],
     );
@@ -45,7 +44,18 @@ export class Victims {
       state[block] = LEAVING;
       queue.push(block);
     }
-    this.transfers.start("writeBack", chosen.slice(Math.max(0, chosen.length - room)));
+  }
+
+  /** Starts writing back the victims that are not in RAM. Returns how many found no buffer. */
+  writeBack(pool: Pool): number {
+    const { bufferOf, busy } = this.directory;
+    const unsaved = this.queues[pool.index].filter(
+      (block) => this.state[block] === LEAVING && bufferOf[block] === NONE && !busy[block],
+    );
+    // Under a budget the others will be dropped to the source, so the best come first.
+    if (!pool.layout.complete) unsaved.reverse();
+    this.transfers.start("writeBack", unsaved.splice(0, pool.freeBuffers.length));
+    return unsaved.length;
   }
 
   /**
@@ -55,18 +65,18 @@ export class Victims {
   sweep(pool: Pool, emptySlots: number): void {
     const { directory, state } = this;
     const queue = this.queues[pool.index];
-    const needsBuffer = pool.layout.complete && !directory.mirrored;
     let kept = 0;
     for (let i = 0; i < queue.length; i++) {
       const block = queue[i];
-      const writeBackFailed = needsBuffer && directory.bufferOf[block] === NONE;
-      const stays = state[block] === RESCUED || writeBackFailed;
-      if (directory.busy[block] || (!stays && pool.emptySlots.length >= emptySlots)) {
+      const stays = state[block] === RESCUED;
+      const isReady = !pool.layout.complete || directory.bufferOf[block] !== NONE;
+      const leaves = isReady && pool.emptySlots.length < emptySlots;
+      if (directory.busy[block] || !(stays || leaves)) {
         queue[kept++] = block;
         continue;
       }
       state[block] = STAYING;
-      if (stays) directory.shedBuffer(block);
+      if (stays) directory.shedUnderBudget(block);
       else directory.evict(block);
     }
     queue.length = kept;

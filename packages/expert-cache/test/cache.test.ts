@@ -247,6 +247,42 @@ describe("windows", () => {
   });
 });
 
+describe("backups in resident mode", () => {
+  /** Reads a hot set that nearly fills the slots, and in each window two blocks that never recur. */
+  async function withPassersBy() {
+    const bench = await Bench.open(layered(512, [32]));
+    const cache = await bench.openCache({ slots: 128, mode: "resident", maxLoanBytes: 48 * 32 });
+    const hot = bench.inTier(cache, "device").slice(0, 104);
+    const others = bench.inTier(cache, "host");
+    for (let window = 0; window < 150; window++) {
+      await bench.read(cache, [...hot, ...others.splice(0, 2)], { tokens: 1, fetchShare: 1 });
+      await cache.settle();
+    }
+    return { bench, cache };
+  }
+
+  test("let a block that is not read again leave without a write-back", async () => {
+    const { bench, cache } = await withPassersBy();
+    expect(cache.counters.exchanges).toBe(2 * 149); // the first window has no spares
+    // The 24 cold blocks that began in a slot, and the first window's 8 victims, chosen blind.
+    expect(cache.counters.bytesToHost / 32).toBeLessThanOrEqual(24 + 8);
+    await bench.verify(cache);
+  });
+
+  test("give way to the largest loan, and to an exchange", async () => {
+    const { bench, cache } = await withPassersBy();
+    const loan = await cache.lend(48 * 32);
+    await bench.scribble(loan.memory);
+    loan.release();
+    await cache.settle();
+    const pairs = bench.randomPairs(cache, 96);
+    await cache.exchange(pairs);
+    expect(pairs.filter(({ newcomer }) => cache.locate(newcomer).tier !== "device")).toEqual([]);
+    expect(bench.inTier(cache, "source")).toEqual([]);
+    await bench.verify(cache);
+  });
+});
+
 describe("an exchange", () => {
   test.for([
     { rotate: true, pinLimitBytes: Infinity, rotates: true },
