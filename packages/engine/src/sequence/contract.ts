@@ -3,19 +3,29 @@
 
 import type { MemoryPlan } from "../plan/memory-plan.ts";
 
+type Awaitable<T> = T | Promise<T>;
+
 /** The best logits of one position, in no order. Every token left out scores `floor` or less. */
 export interface Candidates {
   readonly ids: Int32Array;
   readonly logits: Float32Array;
   readonly floor: number;
+  /** The log of the sum of exp(logit) over all tokens. Without it, logprobs need the whole row. */
+  readonly normaliser?: number;
 }
 
-/** Picks the tokens of one reply. Its randomness depends only on its seed and the position. */
+/**
+ * Picks the tokens of one reply. Its randomness depends only on its seed and the position.
+ *
+ * What it may pick depends on the text so far, so a token must reach its consumer, and the consumer
+ * must ask for the next, before the next pick. A pick may wait for a grammar on another thread;
+ * until it settles, its logits must stay as they are.
+ */
 export interface Sampler {
   /** What `pickFromAll` would pick, or undefined if the tokens left out could change that. */
-  pick(candidates: Candidates, position: number): number | undefined;
+  pick(candidates: Candidates, position: number): Awaitable<number | undefined>;
   /** May overwrite `logits`. */
-  pickFromAll(logits: Float32Array, position: number): number;
+  pickFromAll(logits: Float32Array, position: number): Awaitable<number>;
   /** Called once for each generated token, in order, before the next pick. */
   accept(token: number): void;
 }

@@ -87,8 +87,8 @@ export class LiveSequence implements Sequence {
         this.pending = i + 1;
         const [candidates, position] = [this.windows.candidates(i), this.tokens.length];
         last =
-          (candidates && sampler.pick(candidates, position)) ??
-          sampler.pickFromAll(await this.windows.logits(i), position);
+          (candidates && (await sampler.pick(candidates, position))) ??
+          (await sampler.pickFromAll(await this.windows.logits(i), position));
         sampler.accept(last);
         accepted = this.speculator.accepts(i, last);
         yield last;

@@ -99,7 +99,7 @@ export class ScriptedRuntime implements Runtime, Sequence {
       const logits = new Float32Array(this.vocabularySize);
       FALLBACKS.forEach((token, rank) => (logits[token] = 1e4 * (FALLBACKS.length - rank)));
       logits[script[said] ?? END_OF_TURN] = 1e6;
-      last = sampler.pickFromAll(logits, this.tokens.length);
+      last = await sampler.pickFromAll(logits, this.tokens.length);
       sampler.accept(last);
       if (last === script[said]) said++;
       this.tokensGenerated++;
