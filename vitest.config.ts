@@ -5,6 +5,8 @@ export default defineConfig({
   ssr: { resolve: { conditions: ["@moraine/source"] } },
   test: {
     include: ["packages/*/test/**/*.test.ts", "tooling/test/**/*.test.ts"],
+    // A developer's own settings must not reach the commands under test.
+    env: { MORAINE_CONFIG: "" },
     maxWorkers: "100%",
     testTimeout: 120_000,
     hookTimeout: 120_000,

@@ -81,6 +81,11 @@ function diagnoseCpu(): Diagnosis["cpu"] {
   }
 }
 
+/** The part of a diagnosis that needs no GPU and takes no time. */
+export function describeBuild(): Pick<Diagnosis, "kernels" | "cpu"> {
+  return { kernels: builtKernels(), cpu: diagnoseCpu() };
+}
+
 function kernelError(device: CudaDevice): string | undefined {
   try {
     for (const fatbin of readFatbins()) device.loadModule(fatbin).free();

@@ -34,7 +34,13 @@ export type {
   GenerationOptions,
   ToolChoice,
 } from "./chat/request.ts";
-export { diagnose, type DiagnoseOptions, type Diagnosis, type GpuDiagnosis } from "./diagnose.ts";
+export {
+  describeBuild,
+  diagnose,
+  type DiagnoseOptions,
+  type Diagnosis,
+  type GpuDiagnosis,
+} from "./diagnose.ts";
 export { EngineError, type EngineErrorCode } from "./errors.ts";
 export { DEMO_MODEL, loadModel, planModel } from "./load.ts";
 export type { RuntimeOptions } from "./options.ts";

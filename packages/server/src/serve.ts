@@ -7,9 +7,10 @@ import { isIPv6, type AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { EngineError, type Engine } from "@moraine/engine";
 import { createApp, type App } from "./app.ts";
-import { ApiError } from "./http/api-error.ts";
+import { createLoadingApp, type LoadProgress } from "./hosting/loading-app.ts";
 import { checkOptions, DEFAULTS, type ServeOptions } from "./options.ts";
-import { errorResponse } from "./protocols/dialect.ts";
+
+export type { LoadProgress };
 
 /** Longer than clients and proxies keep an idle connection, so that they close it first. */
 const KEEP_ALIVE_MILLISECONDS = 120_000;
@@ -34,15 +35,16 @@ export interface Server extends AsyncDisposable {
 
 /**
  * Serves an engine, which stays the caller's to dispose. A function that loads one is called once
- * the port is bound, so that a wrong address shows before a long load; until then all get a 503.
+ * the port is bound, so that a wrong address shows before a long load. Until then the page shows
+ * the progress that the function reports, and all other routes answer 503.
  */
 export async function serve(
-  engine: Engine | (() => Promise<Engine>),
+  engine: Engine | ((report: (progress: LoadProgress) => void) => Promise<Engine>),
   options: ServeOptions = {},
 ): Promise<Server> {
   checkOptions(options);
-  let handle: App["fetch"] = async (request) =>
-    errorResponse(request, new ApiError("unavailable", "the model is loading"));
+  const loading = createLoadingApp(options);
+  let handle = loading.fetch;
   const listener = getRequestListener((request) => handle(request), {
     overrideGlobalObjects: false,
   });
@@ -55,7 +57,7 @@ export async function serve(
 
   let app: App;
   try {
-    app = createApp(typeof engine === "function" ? await engine() : engine, options);
+    app = createApp(typeof engine === "function" ? await engine(loading.report) : engine, options);
   } catch (error) {
     await shut(http, unsent, Promise.resolve());
     throw error;

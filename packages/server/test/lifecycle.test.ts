@@ -21,7 +21,8 @@ describe.for(ROUTES)("$path", ({ path, ask }) => {
 
   test("opens at once in the queue, and beats until its turn", async () => {
     const { post } = await scriptedServer(ENDLESS, { tokenDelay: 2, heartbeatSeconds: 0.005 });
-    await post(path, { ...ask("first"), stream: true });
+    // Held to the end, because fetch cancels a response that is collected unread.
+    const running = await post(path, { ...ask("first"), stream: true });
     const waiting = await post(path, { ...ask("second"), stream: true });
     expect(waiting.headers.get("content-type")).toBe("text/event-stream");
     let text = "";
@@ -30,6 +31,7 @@ describe.for(ROUTES)("$path", ({ path, ask }) => {
     }
     expect(text).toMatch(/"delta":\{\}|"text":""|event: ping|event: response\.in_progress/);
     expect(text).not.toContain('"x"');
+    await running.body!.cancel();
   });
 
   test.for([true, false])("stops decoding when the client leaves (stream: %s)", async (stream) => {

@@ -24,6 +24,9 @@ export async function startHub(files: Record<string, Buffer>) {
     describe: (entry) => entry,
     /** Sends the body of a download. */
     send: (response, body) => response.end(body),
+    /** Set to answer a request for the listing in another way. It returns whether it did. */
+    refuse: (_response) => false,
+    listings: 0,
     honoursRanges: true,
     downloads: [],
   };
@@ -45,6 +48,8 @@ export async function startHub(files: Record<string, Buffer>) {
     const url = new URL(request.url, api.url);
     const resolvePath = `/${REPOSITORY}/resolve/main/`;
     if (url.pathname === `/api/models/${REPOSITORY}/tree/main`) {
+      hub.listings++;
+      if (hub.refuse(response)) return;
       const entries = Object.entries(hub.files).map(([path, content]) => {
         const size = content.length;
         const oid = createHash("sha256").update(content).digest("hex");
@@ -52,6 +57,8 @@ export async function startHub(files: Record<string, Buffer>) {
       });
       const from = Number(url.searchParams.get("cursor"));
       url.searchParams.set("cursor", String(from + PAGE));
+      // As a mirror does, it names the hub behind it.
+      url.hostname = "hub.invalid";
       if (from + PAGE < entries.length) response.setHeader("link", `<${url.href}>; rel="next"`);
       response.end(JSON.stringify(entries.slice(from, from + PAGE)));
     } else if (!url.pathname.startsWith(resolvePath)) {

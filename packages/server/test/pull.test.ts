@@ -1,13 +1,14 @@
 import { createHash } from "node:crypto";
-import { EventEmitter } from "node:events";
+import { once } from "node:events";
 import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
+import { createServer } from "node:http";
+import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { PassThrough } from "node:stream";
-import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
-import { runProgram } from "../src/cli/program.ts";
+import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { chooseShards, parseModelName } from "../src/pull/choose.ts";
 import { pullModel } from "../src/pull/pull.ts";
+import { moraine } from "./cli/host.ts";
 import { REPOSITORY, startHub } from "./pull-hub.ts";
 
 const SHARDS = ["Q2_0/Model-Q2_0-00001-of-00002.gguf", "Q2_0/Model-Q2_0-00002-of-00002.gguf"];
@@ -128,6 +129,67 @@ describe("a download", () => {
   });
 });
 
+describe("a bad connection", () => {
+  test("is tried again for the listing too, after the pause that the hub asks for", async () => {
+    const answers = [[503], [429, { "retry-after": "1" }]];
+    hub.refuse = (response) => answers.length > 0 && response.writeHead(...answers.shift()).end();
+    const lines = [];
+    await pull({ log: (line) => lines.push(line) });
+    expect(lines).toEqual([
+      expect.stringMatching(/HTTP 503.*Trying again in 0 s/),
+      expect.stringMatching(/HTTP 429.*Trying again in 1 s/),
+    ]);
+    await expectWholeModel();
+  });
+
+  test("ends the pull at once if the hub asks for a long pause", async () => {
+    const inAnHour = new Date(Date.now() + 3600e3).toUTCString();
+    hub.refuse = (response) => response.writeHead(429, { "retry-after": inAnHour }).end();
+    await expect(pull()).rejects.toThrow("a pause of 60 minutes");
+    expect(hub.listings).toBe(1);
+  });
+
+  test("that stalls is given up, and the download resumes", async () => {
+    const { send } = hub;
+    hub.send = (response, body) => {
+      hub.send = send;
+      response.write(body.subarray(0, 1000));
+    };
+    const lines = [];
+    await pull({ stallSeconds: 1, log: (line) => lines.push(line) });
+    expect(lines[0]).toContain("it stalled");
+    expect(hub.downloads[1].range).toBe("bytes=1000-");
+    await expectWholeModel();
+  });
+});
+
+test("a download goes through the user's proxy, unless NO_PROXY says otherwise", async () => {
+  const port = new URL(hub.endpoint).port;
+  const tunnels = [];
+  const proxy = createServer().listen(0, "127.0.0.1");
+  onTestFinished(() => void proxy.close());
+  await once(proxy, "listening");
+  proxy.on("connect", ({ url }, client) => {
+    tunnels.push(url);
+    const upstream = connect(Number(url.split(":")[1]), "127.0.0.1");
+    client.write("HTTP/1.1 200 OK\r\n\r\n");
+    for (const socket of [client, upstream]) socket.on("error", () => {});
+    client.pipe(upstream).pipe(client);
+  });
+  vi.stubEnv("http_proxy", `http://127.0.0.1:${proxy.address().port}`);
+  vi.stubEnv("no_proxy", "127.0.0.1");
+  await pull({}, `${REPOSITORY}:Q8_0`);
+  expect(tunnels).toEqual([]);
+
+  vi.stubEnv("no_proxy", "");
+  await pull();
+  expect(tunnels).toContain(`127.0.0.1:${port}`);
+  await expectWholeModel();
+
+  vi.stubEnv("https_proxy", "no address");
+  await expect(pull()).rejects.toThrow(/HTTPS_PROXY.*of the form/);
+});
+
 describe("an interrupted download", () => {
   test("is no model, and resumes where it stopped", async () => {
     const got = await interrupt();
@@ -174,7 +236,7 @@ describe("a refusal", () => {
 
   test("follows the last try of a failing server", async () => {
     hub.send = (response) => response.writeHead(503).end();
-    await expect(pull()).rejects.toThrow(/HTTP 503.*Pull again to resume/);
+    await expect(pull()).rejects.toThrow(/HTTP 503.*again to resume/);
     expect(hub.downloads).toHaveLength(3);
   });
 
@@ -244,17 +306,8 @@ describe("the model's name", () => {
 });
 
 describe("moraine pull", () => {
-  async function moraine(...args) {
-    const [stdin, stdout, stderr] = [0, 1, 2].map(() => new PassThrough({ encoding: "utf8" }));
-    const code = await runProgram(
-      args,
-      Object.assign(new EventEmitter(), { stdin, stdout, stderr }),
-    );
-    return { code, stdout: stdout.read() ?? "", stderr: stderr.read() ?? "" };
-  }
-
   test("prints the path to open, and logs each file", async () => {
-    expect(await moraine("pull", NAME, "--dir", folder)).toEqual({
+    expect(await moraine(["pull", NAME, "--dir", folder])).toEqual({
       code: 0,
       stdout: `${local(SHARDS[0])}\n`,
       stderr: SHARDS.map((shard) => `Downloading ${shard} (0.3 MB)\n`).join(""),
@@ -262,7 +315,7 @@ describe("moraine pull", () => {
   });
 
   test("tells a mistake in one line", async () => {
-    expect(await moraine("pull", "acme/Other", "--dir", folder)).toEqual({
+    expect(await moraine(["pull", "acme/Other", "--dir", folder])).toEqual({
       code: 1,
       stdout: "",
       stderr: expect.stringMatching(/^error: acme\/Other was not found.*\n$/),

@@ -16,10 +16,14 @@ export interface ChildServer extends AsyncDisposable {
 
 export async function startChildServer(args: readonly string[] = []): Promise<ChildServer> {
   const node = ["--conditions=@moraine/source", "--import=tsx"];
-  const child = spawn(process.execPath, [...node, MAIN, "serve", "--port", "0", ...args], {
-    stdio: ["ignore", "inherit", "pipe"],
-    env: { ...process.env, MORAINE_API_KEY: undefined },
-  });
+  const child = spawn(
+    process.execPath,
+    [...node, MAIN, "serve", "--no-config", "--port", "0", ...args],
+    {
+      stdio: ["ignore", "inherit", "pipe"],
+      env: { ...process.env, MORAINE_API_KEY: undefined },
+    },
+  );
   const exited = once(child, "close").then(([code, signal]) => (code ?? signal) as number | string);
   const url = await new Promise<string>((resolve, reject) => {
     let lastLines: string[] = [];

@@ -1,8 +1,10 @@
 // The files that a command reads and writes besides models.
 
+import { isUtf8 } from "node:buffer";
 import { open, readFile, realpath, rename, rm, stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
 import { getSystemErrorMap } from "node:util";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { EngineError } from "@moraine/engine";
 import type { Terminal } from "./terminal.ts";
 
@@ -10,14 +12,10 @@ import type { Terminal } from "./terminal.ts";
 export async function readText(terminal: Terminal, path: string): Promise<string> {
   const reading = path === "-" ? buffer(terminal.host.stdin) : readFile(path);
   const bytes = await reading.catch(explain("read", path));
-  const mark = bytes.toString("hex", 0, 2);
-  const encoding = mark === "fffe" ? "utf-16le" : mark === "feff" ? "utf-16be" : "utf-8";
-  try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes).replaceAll("\r\n", "\n");
-  } catch {
-    const name = path === "-" ? "the input" : path;
-    throw new EngineError("invalid-input", `${name} is not ${encoding.toUpperCase()} text`);
-  }
+  const text = legacyHookDecode(bytes, "utf-8");
+  if (!text.includes("\ufffd") || isUtf8(bytes)) return text.replaceAll("\r\n", "\n");
+  const name = path === "-" ? "the input" : path;
+  throw new EngineError("invalid-input", `${name} is not UTF-8 text`);
 }
 
 /** Writes a file piece by piece. After a failure, whatever was at `path` is still there. */

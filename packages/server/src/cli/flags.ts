@@ -26,6 +26,11 @@ export function integer(least: number, most = Infinity): Parser<number> {
   );
 }
 
+export function notEmpty(text: string): string {
+  if (text.trim()) return text;
+  throw new InvalidArgumentError("Expected some text.");
+}
+
 export function listOf<T>(item: Parser<T>): Parser<T[]> {
   return (text) => text.split(",").map(item);
 }

@@ -1,17 +1,13 @@
 // The flags of every command that loads a model, and the load itself.
 
-import {
-  DEMO_MODEL,
-  type Engine,
-  loadModel,
-  type LoadOptions,
-  type RuntimeOptions,
-} from "@moraine/engine";
+import { type Engine, loadModel, type LoadOptions, type RuntimeOptions } from "@moraine/engine";
 import { Command, Option } from "commander";
 import { integer, notNegative, positive } from "./flags.ts";
+import { folderFlag, modelPaths } from "./models.ts";
 import type { Terminal } from "./terminal.ts";
 
-export const MODEL_HELP = "a GGUF file or any of its shards (default: the built-in demo model)";
+export const MODEL_HELP =
+  "a GGUF file, or OWNER/REPO:QUANT on Hugging Face (default: the built-in demo model)";
 
 const GROUP = "Loading:";
 
@@ -65,7 +61,7 @@ function loadingFlags(): Option[] {
 export function modelCommand(name: string, description: string): Command {
   const command = new Command(name).description(description).argument("[model]", MODEL_HELP);
   for (const flag of loadingFlags()) command.addOption(flag.helpGroup(GROUP));
-  return command;
+  return command.addOption(folderFlag().helpGroup(GROUP));
 }
 
 /** For commands that answer more than one prompt. Pass its value on to `load`. */
@@ -87,10 +83,10 @@ export async function load(
   flags: object,
   overrides: LoadOptions = {},
 ): Promise<Engine> {
-  const options = runtimeOptions(flags);
+  const { path, draft } = await modelPaths(terminal, model, flags, { signal: overrides.signal });
   try {
-    return await loadModel(model ?? DEMO_MODEL, {
-      ...options,
+    return await loadModel(path, {
+      ...runtimeOptions({ ...flags, draft }),
       onProgress: terminal.progress("Loading"),
       log: terminal.log,
       ...overrides,

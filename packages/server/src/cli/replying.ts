@@ -1,4 +1,4 @@
-// What `run` and `chat` share: the flags that shape a reply, and showing one as it is written.
+// The flags that shape a reply, and showing one as it is written.
 
 import type {
   ChatRequest,
@@ -30,6 +30,11 @@ export interface ReplyFlags extends SamplingOptions {
 }
 
 export function addReplyFlags(command: Command): Command {
+  return addRequestFlags(command.option("--system <text>", "a system message"));
+}
+
+/** The flags for what a request to the server can set too. */
+export function addRequestFlags(command: Command): Command {
   return command
     .option(
       "-n, --max-tokens <n>",
@@ -37,7 +42,6 @@ export function addReplyFlags(command: Command): Command {
       integer(0),
     )
     .option("--stop <text>", "end the reply before this text; may be repeated", repeated)
-    .option("--system <text>", "a system message")
     .option("--think", "reason before answering, if the model can")
     .option("--no-think", "answer at once")
     .addOption(new Option("--effort <level>", "how hard to reason").choices(EFFORTS))
@@ -63,13 +67,16 @@ export function generationOptions(flags: ReplyFlags): GenerationOptions {
   return { maxTokens, stop, temperature, topK, topP, minP, seed, ...penalties };
 }
 
+export function thinkingOptions(flags: ReplyFlags): Omit<ChatRequest, "messages"> {
+  return { thinking: flags.think, reasoningEffort: flags.effort };
+}
+
 /** The request for a conversation so far, which `--system` precedes. */
 export function chatRequest(flags: ReplyFlags, turns: ChatRequest["messages"]): ChatRequest {
   return {
     ...generationOptions(flags),
+    ...thinkingOptions(flags),
     messages: [{ role: "system", content: flags.system ?? "" }, ...turns],
-    thinking: flags.think,
-    reasoningEffort: flags.effort,
   };
 }
 

@@ -5,8 +5,8 @@ import type { Readable, Writable } from "node:stream";
 import { SingleBar } from "cli-progress";
 
 /** The parts of `process` that commands use. */
-export interface Host extends Pick<EventEmitter, "once" | "off"> {
-  stdin: Readable & { isTTY?: boolean };
+export interface Host extends Pick<EventEmitter, "on" | "off"> {
+  stdin: Readable & { isTTY?: boolean; setRawMode?(raw: boolean): unknown };
   stdout: Writable & { isTTY?: boolean };
   stderr: Writable & { isTTY?: boolean };
 }
@@ -20,6 +20,8 @@ export class Exit extends Error {
 
 /** Work that ends sooner never shows a bar. */
 const BAR_DELAY_MILLISECONDS = 300;
+
+const SIGNAL_EXIT_CODES = { SIGHUP: 129, SIGINT: 130, SIGTERM: 143 };
 
 export class Terminal {
   #bar: SingleBar | undefined;
@@ -82,17 +84,19 @@ export class Terminal {
     this.#bar = undefined;
   }
 
-  /** Until it is disposed, the first Ctrl-C or SIGTERM aborts its signal. A second one kills. */
+  /** Until it is disposed, Ctrl-C, SIGTERM or a hang-up aborts its signal. A second signal kills. */
   interruption(): Disposable & { signal: AbortSignal } {
     const controller = new AbortController();
-    const release = () => this.host.off("SIGINT", onInterrupt).off("SIGTERM", onTerminate);
-    const abort = (exitCode: number) => {
-      release();
-      controller.abort(new Exit(exitCode));
-    };
-    const onInterrupt = (): void => abort(130);
-    const onTerminate = (): void => abort(143);
-    this.host.once("SIGINT", onInterrupt).once("SIGTERM", onTerminate);
+    const listeners = Object.entries(SIGNAL_EXIT_CODES).map(([name, exitCode]) => {
+      const listener = (): void => {
+        // A closing terminal and its shell both send SIGHUP, so its repeat must not cut the clean-up.
+        for (const other of listeners) if (other.name !== "SIGHUP") other.stop();
+        controller.abort(new Exit(exitCode));
+      };
+      this.host.on(name, listener);
+      return { name, stop: (): void => void this.host.off(name, listener) };
+    });
+    const release = () => listeners.forEach(({ stop }) => stop());
     return { signal: controller.signal, [Symbol.dispose]: release };
   }
 }

@@ -1,12 +1,14 @@
 // What the page shows.
 
 import type { Engine } from "@moraine/engine";
+import { Standby } from "../hosting/standby.ts";
 import type { Queue } from "../http/queue.ts";
 import type { Monitor } from "./monitor.ts";
 
 export function statusOf(engine: Engine, queue: Queue, monitor: Monitor): object {
   const { layers, experts, inSlot } = engine.expertMap();
   return {
+    state: engine instanceof Standby ? engine.state : "loaded",
     model: engine.name,
     plan: engine.plan,
     running: queue.running,

@@ -11,7 +11,8 @@ export interface ModelName {
   readonly quant: string | undefined;
 }
 
-interface Candidate {
+/** One model of a repository. */
+export interface Candidate {
   /** The path without shard numbers and extension. */
   readonly stem: string;
   /** Its shards' paths, whether or not the repository has them all. */
@@ -26,28 +27,32 @@ const HUB_ADDRESS = /^(https?:\/\/)?(www\.)?(huggingface|hf)\.co\//;
 const FILE_ADDRESS = /\/(?:blob|resolve)\/main\/([^?#]+).*$/;
 
 export function parseModelName(name: string): ModelName {
+  const parsed = asModelName(name);
+  if (parsed) return parsed;
+  throw new PullError("invalid-name", `"${name}" is not of the form OWNER/REPO[:QUANT].`);
+}
+
+export function asModelName(name: string): ModelName | undefined {
   const plain = name
     .replace(HUB_ADDRESS, "")
     .replace(FILE_ADDRESS, (_, path: string) => `:${unescape(path)}`)
     .replace(/\/(tree\/main\/?)?$/, "");
   const [, repository, quant] = /^(\w[\w.-]*\/\w[\w.-]*)(?::(.+))?$/.exec(plain) ?? [];
-  if (repository) return { repository, quant };
-  throw new PullError("invalid-name", `"${name}" is not of the form OWNER/REPO[:QUANT].`);
+  return repository ? { repository, quant } : undefined;
 }
 
 export function chooseShards({ repository, quant }: ModelName, files: RemoteFile[]): RemoteFile[] {
   const byPath = new Map(files.map((file) => [file.path, file]));
-  const all = candidatesIn(files);
+  const all = candidatesIn([...byPath.keys()]);
   if (all.length === 0) throw new PullError("not-found", `${repository} has no GGUF file.`);
 
-  const models = all.filter(({ stem }) => !COMPANION.test(stem));
-  const matches = quant === undefined ? models : matching(quant, models, all);
+  const matches = pick(quant, all);
   if (matches.length !== 1) {
-    const choices = [matches, models, all].find((list) => list.length > 0) ?? [];
-    const labels = labelsOf(choices);
-    const lines = choices.map(({ paths }, index) => {
-      const bytes = paths.reduce((sum, path) => sum + (byPath.get(path)?.bytes ?? 0), 0);
-      return `\n  ${repository}:${labels[index]} (${formatSize(bytes)})`;
+    const choices = [matches, modelsAmong(all), all].find((list) => list.length > 0) ?? [];
+    const names = namesOf(all);
+    const lines = choices.map((choice) => {
+      const bytes = choice.paths.reduce((sum, path) => sum + (byPath.get(path)?.bytes ?? 0), 0);
+      return `\n  ${repository}:${names[all.indexOf(choice)]} (${formatSize(bytes)})`;
     });
     const problem = `${matches.length ? "several models" : "no model"}${quant ? ` named ${quant}` : ""}`;
     throw new PullError(
@@ -66,9 +71,9 @@ function stemOf(path: string): string {
   return path.replace(/(-\d{5}-of-\d{5})?\.gguf$/i, "");
 }
 
-function candidatesIn(files: readonly RemoteFile[]): Candidate[] {
+export function candidatesIn(paths: readonly string[]): Candidate[] {
   const byStem = new Map<string, Candidate>();
-  for (const { path } of files.filter((file) => /\.gguf$/i.test(file.path))) {
+  for (const path of paths.filter((name) => /\.gguf$/i.test(name))) {
     const candidate = { stem: stemOf(path), paths: shardPaths(path) };
     // Some repositories offer the same model both whole and split.
     const rival = byStem.get(candidate.stem);
@@ -76,6 +81,17 @@ function candidatesIn(files: readonly RemoteFile[]): Candidate[] {
       byStem.set(candidate.stem, candidate);
   }
   return [...byStem.values()];
+}
+
+function modelsAmong(all: readonly Candidate[]): Candidate[] {
+  return all.filter(({ stem }) => !COMPANION.test(stem));
+}
+
+/** For each, a short text that picks it and no other. */
+export function namesOf(all: readonly Candidate[]): string[] {
+  const models = modelsAmong(all);
+  const labels = labelsOf(models);
+  return all.map((model) => labels[models.indexOf(model)] ?? model.stem);
 }
 
 /** The file names without the words that they all start with, or the paths if those collide. */
@@ -90,7 +106,9 @@ function labelsOf(candidates: readonly Candidate[]): string[] {
 }
 
 /** By path, file name or label, and failing those by whole words: Q4_K is not Q4_K_M. */
-function matching(quant: string, models: Candidate[], all: Candidate[]): Candidate[] {
+export function pick(quant: string | undefined, all: readonly Candidate[]): Candidate[] {
+  const models = modelsAmong(all);
+  if (quant === undefined) return models;
   const wanted = stemOf(quant).toLowerCase();
   const labels = labelsOf(models);
   const is = (text: string) => text.toLowerCase() === wanted;

@@ -23,7 +23,8 @@ export interface DownloadOptions {
   readonly signal?: AbortSignal | undefined;
 }
 
-const PARTIAL = /^\.[0-9a-f]{12}\.partial$/;
+/** What follows a file's name while it grows. */
+export const PARTIAL_SUFFIX = /\.[0-9a-f]{12}\.partial$/;
 
 async function sizeOf(path: string): Promise<number | undefined> {
   return (await stat(path).catch(() => undefined))?.size;
@@ -62,7 +63,7 @@ export class Download {
     const [folder, name] = [dirname(this.target), basename(this.target)];
     await mkdir(folder, { recursive: true });
     for (const entry of await readdir(folder)) {
-      const isPartial = entry.startsWith(name) && PARTIAL.test(entry.slice(name.length));
+      const isPartial = entry !== name && entry.replace(PARTIAL_SUFFIX, "") === name;
       if (isPartial && entry !== basename(this.#partial)) await rm(join(folder, entry));
     }
     return Math.max(0, this.file.bytes - ((await sizeOf(this.#partial)) ?? 0));
@@ -86,7 +87,7 @@ export class Download {
     throw new PullError(
       "checksum",
       `${this.file.path} is corrupt: its checksum is not the one that the hub lists. ` +
-        "It has been deleted; pull again.",
+        "It has been deleted; run the command again.",
     );
   }
 

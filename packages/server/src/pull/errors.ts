@@ -12,13 +12,16 @@ type PullErrorCode =
 /** Something that the user can put right. The message names the cause and needs no stack. */
 export class PullError extends Error {
   override readonly name = "PullError";
+  /** The pause that the hub asked for. */
+  readonly retryAfterSeconds: number;
 
   constructor(
     readonly code: PullErrorCode,
     message: string,
-    options?: ErrorOptions,
+    options?: ErrorOptions & { retryAfterSeconds?: number },
   ) {
     super(message, options);
+    this.retryAfterSeconds = options?.retryAfterSeconds ?? 0;
   }
 }
 

@@ -1,6 +1,8 @@
 // The two calls that `pull` makes to the Hugging Face Hub: listing a repository, and fetching a file.
 
+import type { Response } from "undici";
 import { z } from "zod";
+import { type Connection, reasonOf } from "./connection.ts";
 import { PullError } from "./errors.ts";
 
 export interface RemoteFile {
@@ -12,20 +14,19 @@ export interface RemoteFile {
 }
 
 interface HubAccess {
+  readonly connection: Connection;
   readonly endpoint: string;
   readonly token?: string | undefined;
   readonly signal?: AbortSignal | undefined;
 }
 
-const Listing = z.array(
-  z.object({
-    type: z.string(),
-    path: z.string(),
-    size: z.int().nonnegative().default(0),
-    oid: z.string().default(""),
-    lfs: z.object({ oid: z.string(), size: z.int().nonnegative() }).nullish(),
-  }),
-);
+const Entry = z.object({
+  type: z.string(),
+  path: z.string(),
+  size: z.int().nonnegative().default(0),
+  oid: z.string().default(""),
+  lfs: z.object({ oid: z.string(), size: z.int().nonnegative() }).nullish(),
+});
 
 const staysInside = (path: string): boolean =>
   path.split("/").every((part) => !/^\.{0,2}$|[\\:\0]/.test(part));
@@ -51,27 +52,44 @@ export class HubRepository {
   }
 
   async list(): Promise<RemoteFile[]> {
+    const { listFiles } = await import("@huggingface/hub");
+    const repo = { type: "model", name: this.id } as const;
+    const entries = listFiles({
+      repo,
+      recursive: true,
+      hubUrl: this.#endpoint,
+      fetch: this.#pager(),
+    });
     const files: RemoteFile[] = [];
-    const pages = new Set([`${this.#endpoint}/api/models/${this.id}/tree/main?recursive=true`]);
-    for (const page of pages) {
-      const response = await this.#get(page, this.id);
-      const listing = Listing.safeParse(await this.#json(response));
-      if (!listing.success) {
-        throw new PullError(
-          "bad-response",
-          `${this.#endpoint} did not answer with a list of files.`,
-        );
-      }
-      for (const { type, path, size, oid, lfs } of listing.data) {
+    try {
+      for await (const entry of entries) {
+        const { type, path, size, oid, lfs } = Entry.parse(entry);
         if (type !== "file" || !staysInside(path)) continue;
         const checksum = { kind: lfs ? "sha256" : "git-blob", hex: lfs?.oid ?? oid } as const;
         files.push({ path, bytes: lfs?.size ?? size, checksum });
       }
-      // Only the cursor is taken: a mirror's links may name the hub behind it.
-      const next = /<[^>?]*(\?[^>]*)>;\s*rel="next"/.exec(response.headers.get("link") ?? "");
-      if (next) pages.add(new URL(next[1], page).href);
+    } catch (error) {
+      if (error instanceof PullError || this.access.signal?.aborted) throw error;
+      const message = `${this.#endpoint} did not answer with a list of files.`;
+      throw new PullError("bad-response", message, { cause: error });
     }
     return files;
+  }
+
+  /** Takes only the cursor from the link to a next page: a mirror's may name the hub behind it. */
+  #pager(): typeof fetch {
+    const pages: string[] = [];
+    return async (link) => {
+      const url = new URL(link as string);
+      const page = new URL(url.search, pages[0] ?? url).href;
+      if (pages.includes(page)) throw new Error("the pages go round in a circle");
+      pages.push(page);
+      const response = await this.#get(page, this.id);
+      const text = await response.text().catch((error: unknown) => {
+        throw this.#unreachable(error);
+      });
+      return new globalThis.Response(text, { headers: [...response.headers] });
+    };
   }
 
   /** The file's bytes from `start` on, whether or not the server honours ranges. */
@@ -96,34 +114,22 @@ export class HubRepository {
 
   /** fetch drops the token when a redirect leaves the hub, as those of large files do. */
   async #get(url: string, what: string, headers: Record<string, string> = {}): Promise<Response> {
-    const { token, signal } = this.access;
-    const response = await fetch(url, {
-      headers: { ...headers, ...(token && { authorization: `Bearer ${token}` }) },
-      signal,
-    }).catch((error: unknown) => {
-      throw this.#unreachable(error);
-    });
+    const { token, connection } = this.access;
+    const authorization = token && { authorization: `Bearer ${token}` };
+    const response = await connection
+      .get(url, { ...headers, ...authorization })
+      .catch((error: unknown) => {
+        throw this.#unreachable(error);
+      });
     if (response.ok) return response;
     await response.body?.cancel();
     throw this.#refusal(response, what);
   }
 
-  async #json(response: Response): Promise<unknown> {
-    try {
-      return await response.json();
-    } catch (error) {
-      if (error instanceof SyntaxError) return undefined;
-      throw this.#unreachable(error);
-    }
-  }
-
   #unreachable(error: unknown): unknown {
     if (this.access.signal?.aborted) return this.access.signal.reason;
-    const { message, cause } = error as Error & { cause?: NodeJS.ErrnoException };
-    const reason = cause?.message || cause?.code || message;
-    return new PullError("network", `The connection to ${this.#endpoint} failed (${reason}).`, {
-      cause: error,
-    });
+    const message = `The connection to ${this.#endpoint} failed (${reasonOf(error)}).`;
+    return new PullError("network", message, { cause: error });
   }
 
   #refusal({ status, headers }: Response, what: string): PullError {
@@ -149,6 +155,13 @@ export class HubRepository {
     }
     const mayPass = status === 408 || status === 429 || status >= 500;
     const message = `${this.#endpoint} answered HTTP ${status} for ${what}.`;
-    return new PullError(mayPass ? "network" : "bad-response", message);
+    const retryAfterSeconds = secondsUntil(headers.get("retry-after") ?? "");
+    return new PullError(mayPass ? "network" : "bad-response", message, { retryAfterSeconds });
   }
+}
+
+/** Retry-After is a number of seconds or a date. */
+function secondsUntil(retryAfter: string): number {
+  if (/^\d+$/.test(retryAfter)) return Number(retryAfter);
+  return Math.max(0, Math.ceil((Date.parse(retryAfter) - Date.now()) / 1000)) || 0;
 }

@@ -1,50 +1,94 @@
 // Downloads a model from the Hugging Face Hub: all its shards, resumably, with checksums.
 
 import { statfs } from "node:fs/promises";
-import { homedir } from "node:os";
-import { join, resolve } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
+import { join } from "node:path";
 import { chooseShards, parseModelName } from "./choose.ts";
+import { type Connection, connect } from "./connection.ts";
 import { Download, type DownloadOptions } from "./download.ts";
 import { formatSize, PullError } from "./errors.ts";
 import { HubRepository } from "./hub.ts";
+import { retry, type RetryOptions } from "./retry.ts";
+import { severalStored, StoredRepository } from "./store.ts";
 
-export interface PullOptions extends DownloadOptions {
+export interface PullOptions extends DownloadOptions, RetryOptions {
   /** The model goes to OWNER/REPO in this folder; by default `moraine` in the user's cache. */
   readonly folder?: string | undefined;
   /** By default HF_ENDPOINT, or else the hub itself. */
   readonly endpoint?: string;
   /** By default HF_TOKEN. */
   readonly token?: string;
-  /** The waits before each new try of a connection that brought nothing, in milliseconds. */
-  readonly retryDelays?: readonly number[];
+  /** The silence after which a connection counts as broken. Default: 30. */
+  readonly stallSeconds?: number;
 }
 
-const RETRY_DELAYS = [500, 1000, 2000, 4000, 8000];
+const STALL_SECONDS = 30;
+/** For a question to the hub that we can do without. */
+const BRIEF_STALL_SECONDS = 3;
 
-function defaultFolder(): string {
-  return join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "moraine");
-}
-
-/** Fetches OWNER/REPO[:QUANT], or what is missing of it, and gives the path to open. */
+/** Fetches OWNER/REPO[:QUANT], or what is missing or damaged of it, and gives the path to open. */
 export async function pullModel(name: string, options: PullOptions = {}): Promise<string> {
   const model = parseModelName(name);
-  const repository = new HubRepository(model.repository, {
+  const stored = await StoredRepository.open(model.repository, options.folder);
+  await using connection = await connect(options.stallSeconds ?? STALL_SECONDS, options.signal);
+  const repository = hubRepository(model.repository, connection, options);
+  const files = await retry(() => repository.list(), options);
+  const downloads = chooseShards(model, files).map(
+    (file) => new Download(file, join(stored.folder, file.path), options),
+  );
+  await downloadAll(downloads, repository, stored.folder, options);
+  await stored.saveListing(files.map(({ path }) => path));
+  return downloads[0].target;
+}
+
+/** The path of OWNER/REPO[:QUANT]. Only a model that is not stored whole is pulled. */
+export async function findModel(name: string, options: PullOptions = {}): Promise<string> {
+  const model = parseModelName(name);
+  const open = () => StoredRepository.open(model.repository, options.folder);
+  let stored = await open();
+  if (!stored.hasListing && (await stored.named(model)).length > 0) {
+    await tryToSaveListing(stored, options);
+    stored = await open();
+  }
+  const whole = (await stored.named(model)).filter(({ complete }) => complete);
+  if (whole.length === 0) return await pullModel(name, options);
+  if (whole.length > 1) throw severalStored(name, whole);
+  if (!stored.hasListing) options.log?.(`Taking ${name} to be ${whole[0].path}`);
+  return whole[0].path;
+}
+
+async function tryToSaveListing(stored: StoredRepository, options: PullOptions): Promise<void> {
+  try {
+    await using connection = await connect(BRIEF_STALL_SECONDS, options.signal);
+    const files = await hubRepository(stored.id, connection, options).list();
+    await stored.saveListing(files.map(({ path }) => path));
+  } catch (error) {
+    if (!(error instanceof PullError)) throw error;
+  }
+}
+
+function hubRepository(id: string, connection: Connection, options: PullOptions): HubRepository {
+  return new HubRepository(id, {
+    connection,
     endpoint: options.endpoint ?? (process.env.HF_ENDPOINT || "https://huggingface.co"),
     token: (options.token ?? process.env.HF_TOKEN)?.trim(),
     signal: options.signal,
   });
-  const folder = resolve(options.folder ?? defaultFolder(), model.repository);
-  const downloads = chooseShards(model, await repository.list()).map(
-    (file) => new Download(file, join(folder, file.path), options),
-  );
+}
 
+async function downloadAll(
+  downloads: readonly Download[],
+  repository: HubRepository,
+  folder: string,
+  options: PullOptions,
+): Promise<void> {
   try {
     const missing: Download[] = [];
     for (const download of downloads) if (!(await download.isInPlace())) missing.push(download);
     await checkSpace(folder, missing);
     for (const download of missing) {
-      await download.complete(repository, (attempt) => retry(attempt, download, options));
+      await download.complete(repository, (attempt) =>
+        retry(attempt, options, () => download.done),
+      );
     }
     // No shard gets its name until all are whole, so an interruption never mixes two releases.
     for (const download of missing.toReversed()) await download.publish();
@@ -52,7 +96,6 @@ export async function pullModel(name: string, options: PullOptions = {}): Promis
     if (!(error instanceof Error && "syscall" in error)) throw error;
     throw new PullError("disk", `Cannot write to ${folder} (${error.message}).`, { cause: error });
   }
-  return downloads[0].target;
 }
 
 async function checkSpace(folder: string, downloads: readonly Download[]): Promise<void> {
@@ -66,25 +109,4 @@ async function checkSpace(folder: string, downloads: readonly Download[]): Promi
     `The download needs ${formatSize(needed)} more, but the disk of ${folder} has ` +
       `${formatSize(bavail * bsize)} free. Free some space, or choose another folder with --dir.`,
   );
-}
-
-/** A connection that brought anything earns a fresh set of tries. */
-async function retry(
-  attempt: () => Promise<void>,
-  download: Download,
-  { retryDelays = RETRY_DELAYS, signal }: PullOptions,
-): Promise<void> {
-  for (let failures = 0; ; failures++) {
-    const before = download.done;
-    try {
-      return await attempt();
-    } catch (error) {
-      if (!(error instanceof PullError) || error.code !== "network") throw error;
-      if (download.done > before) failures = 0;
-      if (failures >= retryDelays.length) {
-        throw new PullError("network", `${error.message} Pull again to resume.`, { cause: error });
-      }
-      await sleep(retryDelays[failures], undefined, { signal });
-    }
-  }
 }

@@ -1,12 +1,13 @@
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
+import { readdirSync } from "node:fs";
 import { copyFile, mkdir, mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text as readAll } from "node:stream/consumers";
 import { promisify } from "node:util";
 import { DEMO_MODEL } from "@moraine/engine";
-import { afterAll, describe, expect, test, vi } from "vitest";
+import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { runProgram } from "../../src/cli/program.ts";
 import { Terminal } from "../../src/cli/terminal.ts";
 import { fakeHost, moraine } from "./host.ts";
@@ -103,7 +104,8 @@ test("chat answers a mistyped command with the right ones, on a terminal", async
 test("Ctrl-C clears a half-typed line, and keeps the chat", async () => {
   const { host, output } = fakeHost(`What is a gla\x03${QUESTION}\r`, true);
   Object.assign(host.stdin, { isTTY: true });
-  expect(await runProgram(["chat", ...SMALL, "--temperature", "0"], host)).toBe(0);
+  const args = ["chat", ...SMALL, "--temperature", "0", "--no-history"];
+  expect(await runProgram(args, host)).toBe(0);
   expect(output.stdout).toMatch(/^The word volcano means/);
 });
 
@@ -113,6 +115,25 @@ test("after one signal, the next of either kind is left to end the process", () 
   host.emit("SIGTERM");
   expect(interruption.signal.reason.exitCode).toBe(143);
   expect(host.listenerCount("SIGINT")).toBe(0);
+});
+
+test.for(["convert", "logits"])("a hang-up during %s leaves no partial file", async (command) => {
+  const out = await mkdtemp(join(folder, "hang-up-"));
+  const target = join(out, "result");
+  const { host } = fakeHost();
+  // The file is open by the time that there is progress to show.
+  const progress = vi.spyOn(Terminal.prototype, "progress").mockReturnValue(() => {
+    expect(readdirSync(out)).toEqual([expect.stringMatching(/\.partial$/)]);
+    // The terminal and its shell each send one, and without a listener either ends the process.
+    expect([host.emit("SIGHUP"), host.emit("SIGHUP")]).toEqual([true, true]);
+  });
+  onTestFinished(() => progress.mockRestore());
+  const args =
+    command === "convert"
+      ? [DEMO_MODEL, target, "--q8", "hc_"]
+      : [...SMALL, "--tokens", "1,2,3", "--out", target];
+  expect(await runProgram([command, ...args], host)).toBe(129);
+  expect(readdirSync(out)).toEqual([]);
 });
 
 test("logits writes a row for each token, from a list or a file", async () => {
@@ -183,6 +204,7 @@ describe("a mistake gets one line that names the cause", async () => {
       "pre.gguf",
       patched((bytes) => bytes.write("tekken", demo.indexOf("qwen35"))),
     ),
+    latin: await file("latin.txt", Buffer.from("café", "latin1")),
     lines: await file("lines.txt", "two\nlines"),
     model: await file("model.gguf", demo),
   };
@@ -213,6 +235,7 @@ describe("a mistake gets one line that names the cause", async () => {
       ["run", "-f", join(folder, "absent.txt")],
       /absent.txt: no such file/,
     ],
+    ["a prompt in another encoding", ["run", "-f", files.latin], /latin.txt is not UTF-8/],
     ["a schema that is not JSON", ask("--json-schema", files.lines), /lines.txt is not JSON/],
     ["an empty key", ["serve", "--port", "0", "--api-key", ""], /API key.*not empty/],
     ["a port in the host", ["serve", "--host", "127.0.0.1:0"], /host.*without a port/],

@@ -41,7 +41,12 @@ async function bench(
   using interruption = terminal.interruption();
   const { signal } = interruption;
   const startedAt = performance.now();
-  await using engine = await load(terminal, model, flags, { signal, draft, promptCacheGib: 0 });
+  await using engine = await load(
+    terminal,
+    model,
+    { ...flags, draft },
+    { signal, promptCacheGib: 0 },
+  );
   const loadSeconds = (performance.now() - startedAt) / 1000;
 
   const { name, plan } = engine;

@@ -1,20 +1,24 @@
-// `moraine chat`: a conversation in the terminal, one line a message.
+// `moraine chat`: a conversation in the terminal. A line is a message, and so is a pasted block.
 
 import { createInterface } from "node:readline";
 import { ContextExceededError, type Engine, type Message } from "@moraine/engine";
 import type { Command } from "commander";
+import { historyPath, LineEditor } from "../line-editor.ts";
 import { DEMO_NOTE, load, modelCommand, promptCacheFlag } from "../loading.ts";
 import { addReplyFlags, chatRequest, type ReplyFlags, showReply, summary } from "../replying.ts";
 import type { Terminal } from "../terminal.ts";
 
 interface ChatFlags extends ReplyFlags {
   promptCacheGib?: number;
+  history: boolean;
 }
 
 const HELP = "/new starts over. Ctrl-C stops a reply. /exit or Ctrl-D leaves.";
 
 export function chatCommand(terminal: Terminal): Command {
-  const command = modelCommand("chat", "hold a conversation").addOption(promptCacheFlag());
+  const command = modelCommand("chat", "hold a conversation")
+    .addOption(promptCacheFlag())
+    .option("--no-history", "neither recall nor save the messages of other chats");
   return addReplyFlags(command).action(async (model: string | undefined, flags: ChatFlags) => {
     await using engine = await load(terminal, model, flags, {
       promptCacheGib: flags.promptCacheGib,
@@ -27,7 +31,10 @@ export function chatCommand(terminal: Terminal): Command {
 async function converse(terminal: Terminal, engine: Engine, flags: ChatFlags): Promise<void> {
   const { stdin, stderr } = terminal.host;
   const interactive = Boolean(stdin.isTTY);
-  const lines = createInterface({ input: stdin, output: interactive ? stderr : undefined });
+  const historyFile = flags.history ? historyPath() : undefined;
+  using editor = interactive && stderr.isTTY ? new LineEditor(terminal, historyFile) : undefined;
+  const lines =
+    editor?.lines ?? createInterface({ input: stdin, output: interactive ? stderr : undefined });
   let replying: AbortController | undefined;
   let closed = false;
   lines.on("SIGINT", () => {
@@ -42,6 +49,7 @@ async function converse(terminal: Terminal, engine: Engine, flags: ChatFlags): P
 
   let history: Message[] = [];
   const answer = async (content: string): Promise<void> => {
+    editor?.remember(content);
     const { signal } = (replying = new AbortController());
     const turns: Message[] = [...history, { role: "user", content }];
     const onPromptProgress = terminal.progress("Reading");
@@ -69,7 +77,7 @@ async function converse(terminal: Terminal, engine: Engine, flags: ChatFlags): P
       if (text === "/exit") break;
       if (text === "/new") history = [];
       else if (interactive && /^\/[a-z?]+$/.test(text)) terminal.aside(`${HELP}\n`);
-      else if (text) await answer(text);
+      else if (text) await answer(editor?.expand(text) ?? text);
       if (!closed) lines.prompt();
     }
   } finally {

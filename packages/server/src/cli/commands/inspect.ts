@@ -1,10 +1,10 @@
 // `moraine inspect`: a model file's metadata and tensors.
 
-import { DEMO_MODEL } from "@moraine/engine";
 import { type GgufModel, type MetadataValue, openGguf, type TensorInfo } from "@moraine/gguf";
 import { Command } from "commander";
 import { formatBytes, formatCount, formatTable } from "../format.ts";
 import { MODEL_HELP } from "../loading.ts";
+import { folderFlag, modelPaths } from "../models.ts";
 import type { Terminal } from "../terminal.ts";
 
 const SHOWN_ITEMS = 8;
@@ -15,8 +15,9 @@ export function inspectCommand(terminal: Terminal): Command {
     .description("list a model's metadata and tensors")
     .argument("[model]", MODEL_HELP)
     .option("--json", "print all of it as JSON, with nothing shortened")
-    .action(async (path: string | undefined, flags: { json?: boolean }) => {
-      const model = await openGguf(path ?? DEMO_MODEL);
+    .addOption(folderFlag())
+    .action(async (given: string | undefined, flags: { json?: boolean }) => {
+      const model = await openGguf((await modelPaths(terminal, given, flags)).path);
       await model.close();
       const metadata = Object.fromEntries(model.metadata);
       const tensors = [...model.tensors.values()];

@@ -1,42 +1,51 @@
-// `moraine pull`: download a model, and print the path to open.
+// `moraine pull`, `list` and `rm`: the downloaded models.
 
 import { Command } from "commander";
-import type { PullProgress } from "../../pull/download.ts";
-import { formatSize, PullError } from "../../pull/errors.ts";
+import { formatSize } from "../../pull/errors.ts";
 import { pullModel } from "../../pull/pull.ts";
+import { defaultFolder, removeModel, storedModels } from "../../pull/store.ts";
+import { formatTable } from "../format.ts";
+import { fetchWith, folderFlag, type ModelFlags } from "../models.ts";
 import type { Terminal } from "../terminal.ts";
 
 export function pullCommand(terminal: Terminal): Command {
   return new Command("pull")
-    .description("download a model from Hugging Face, or resume its download")
+    .description("download a model from Hugging Face, or check and update it")
     .argument("<model>", "OWNER/REPO[:QUANT]")
-    .option("--dir <folder>", "where OWNER/REPO goes (default: ~/.cache/moraine)")
+    .addOption(folderFlag())
     .addHelpText("after", "\nHF_TOKEN opens private and gated models. HF_ENDPOINT names a mirror.")
-    .action(async (model: string, flags: { dir?: string }, command: Command) => {
+    .action(async (name: string, flags: ModelFlags) => {
       using interruption = terminal.interruption();
-      const { signal } = interruption;
-      try {
-        const onProgress = showProgress(terminal);
-        terminal.print(await pullModel(model, { folder: flags.dir, signal, onProgress }));
-      } catch (error) {
-        signal.throwIfAborted();
-        if (!(error instanceof PullError)) throw error;
-        terminal.clearProgress();
-        command.error(`error: ${error.message}`);
-      }
+      terminal.print(await fetchWith(pullModel, terminal, name, flags, interruption));
     });
 }
 
-/** A line for each file, which a log keeps too, and a bar below it. */
-function showProgress(terminal: Terminal): (progress: PullProgress) => void {
-  let step: { title: string; bar: (done: number, total: number) => void } | undefined;
-  return ({ phase, file, done, total }) => {
-    const verb = phase === "checking" ? "Checking" : "Downloading";
-    const title = `${verb} ${file} (${formatSize(total)})`;
-    if (step?.title !== title) {
-      terminal.log(title);
-      step = { title, bar: terminal.progress(verb) };
-    }
-    step.bar(done, total);
-  };
+export function listCommand(terminal: Terminal): Command {
+  return new Command("list")
+    .alias("ls")
+    .description("list the downloaded models")
+    .addOption(folderFlag())
+    .option("--json", "print them as JSON, with their files")
+    .action(async ({ dir = defaultFolder(), json }: ModelFlags & { json?: boolean }) => {
+      const models = await storedModels(dir);
+      if (json) return terminal.printJson(models);
+      if (models.length === 0) return terminal.log(`There are no models in ${dir}.`);
+      const rows = models.map(({ name, bytes, complete }) => [
+        name,
+        formatSize(bytes),
+        complete ? "" : "unfinished",
+      ]);
+      terminal.print(formatTable(rows, "lrl"));
+    });
+}
+
+export function rmCommand(terminal: Terminal): Command {
+  return new Command("rm")
+    .description("delete a downloaded model")
+    .argument("<model>", "OWNER/REPO[:QUANT]")
+    .addOption(folderFlag())
+    .action(async (given: string, { dir }: ModelFlags) => {
+      const { name, bytes } = await removeModel(given, dir);
+      terminal.print(`Deleted ${name} (${formatSize(bytes)}).`);
+    });
 }
