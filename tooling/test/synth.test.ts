@@ -1,4 +1,5 @@
 import { execFile } from "node:child_process";
+import { createHash } from "node:crypto";
 import { mkdtemp, readdir, readFile, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -102,10 +103,11 @@ describe("weights", () => {
 });
 
 describe("the full-size model", () => {
+  const filesOf = (pack) =>
+    planFiles("m.gguf", resolveSpec({ preset: "full", pack, dims: { pleRows: 20_000_000 } }));
+
   function gigabytes(pack, pattern) {
-    const dims = { pleRows: 20_000_000 };
-    const files = planFiles("m.gguf", resolveSpec({ preset: "full", pack, dims }));
-    const sizes = files.flatMap(({ tensors, layout }) =>
+    const sizes = filesOf(pack).flatMap(({ tensors, layout }) =>
       layout.extents.filter((_, index) => pattern.test(tensors[index].name)),
     );
     return sizes.reduce((sum, { bytes }) => sum + bytes, 0) / 1e9;
@@ -118,6 +120,18 @@ describe("the full-size model", () => {
   ])("has the published sizes of %s", ([pack, experts, all]) => {
     expect(gigabytes(pack, /_exps/)).toBeCloseTo(experts, 2);
     expect(gigabytes(pack, /./)).toBeCloseTo(all, 1);
+  });
+
+  // The start of the SHA-256 of each published pack's sorted lines of name, shape and type.
+  test.for([
+    ["ud-iq1_s", "32e07f51f72cb875"],
+    ["ud-iq4_xs", "a509c9b9b9f78e21"],
+    ["ud-q4_k_xl", "9c2948a2594ac608"],
+  ])("has exactly the tensors of %s", ([pack, digest]) => {
+    const tensors = filesOf(pack).flatMap((file) => file.tensors);
+    const lines = tensors.map(({ name, shape, type }) => `${name} ${shape.join()} ${type}`);
+    const hash = createHash("sha256").update(lines.toSorted().join("\n"));
+    expect(hash.digest("hex").slice(0, 16)).toBe(digest);
   });
 });
 

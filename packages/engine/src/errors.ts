@@ -18,3 +18,7 @@ export class EngineError extends Error {
     super(message);
   }
 }
+
+/** What to do about weights that are not numbers. */
+export const IF_DAMAGED =
+  "the file is damaged or was badly quantised, so download it again or use another quantisation";

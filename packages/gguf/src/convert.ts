@@ -3,9 +3,8 @@
 import { stat } from "node:fs/promises";
 import type { TensorInfo } from "./container/read-header.ts";
 import { GgufError } from "./errors.ts";
-import { blockFormat, rowBytes } from "./formats/block-format.ts";
+import { blockFormat, isDecoded, rowBytes } from "./formats/block-format.ts";
 import { dequantize } from "./formats/dequantize.ts";
-import { halfAt } from "./formats/half.ts";
 import { quantizeQ8_0 } from "./formats/quantize.ts";
 import { openGguf, type GgufModel } from "./open.ts";
 import { SPLIT_KEYS } from "./shards.ts";
@@ -108,6 +107,7 @@ function choose(model: GgufModel, expression: RegExp): Conversion {
 
 function obstacle({ type, shape }: TensorInfo): string | undefined {
   if (type === "Q8_0") return "it is Q8_0 already";
+  if (!isDecoded(type)) return `its ${type} cannot be dequantised`;
   if ((shape[0] ?? 1) % Q8_0.weights !== 0) {
     return `its rows of ${shape[0] ?? 1} are not a multiple of ${Q8_0.weights}`;
   }
@@ -127,13 +127,16 @@ async function* requantised(model: GgufModel, tensor: TensorInfo): AsyncGenerato
   const values = new Float32Array(PIECE_WEIGHTS);
   const buffer = new Uint8Array(rowBytes("Q8_0", PIECE_WEIGHTS));
   for await (const piece of pieces(model, tensor)) {
-    const blocks = quantizeQ8_0(dequantize(tensor.type, piece, values), buffer);
-    for (let at = 0; at < blocks.length; at += Q8_0.bytes) {
-      if (Number.isFinite(halfAt(blocks, at))) continue;
+    const weights = dequantize(tensor.type, piece, values);
+    let blocks: Uint8Array;
+    try {
+      blocks = quantizeQ8_0(weights, buffer);
+    } catch (cause) {
       throw new GgufError(
         "invalid-argument",
         `${tensor.name} in ${tensor.file} holds a weight that is NaN or too large for Q8_0. ` +
           "Leave it out of the pattern.",
+        { cause },
       );
     }
     yield blocks;

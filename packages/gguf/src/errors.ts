@@ -8,7 +8,7 @@ export type GgufErrorCode =
   | "incomplete"
   /** The file contradicts itself or its other shards. */
   | "corrupt"
-  /** Valid GGUF, in a version, byte order or tensor type that this package does not read. */
+  /** Valid GGUF, in a version or byte order that is not read; or a type that is not dequantised. */
   | "unsupported"
   /** The header asks for more than `HEADER_LIMITS` allows. */
   | "over-limit"

@@ -22,6 +22,7 @@ const LLAMA_CPP_DIGESTS = {
   Q4_K: "1d3aa5c9d561cd99",
   Q5_K: "a36b5bcea40b9752",
   Q6_K: "5bd739fd806a6ece",
+  IQ1_S: "7d077e3fdb7fd9f1",
   IQ1_M: "5a0fbc37a5b45259",
   IQ2_XXS: "d095f5ffd0664256",
   IQ2_XS: "d63d81567ccadd96",
@@ -30,6 +31,7 @@ const LLAMA_CPP_DIGESTS = {
   IQ3_S: "e4528fa19097ae79",
   IQ4_NL: "00b2b73e061087a1",
   IQ4_XS: "97e95a960768bf8d",
+  MXFP4: "1ffb5d9a8e0093b1",
 };
 
 describe("dequantize", () => {
@@ -50,6 +52,7 @@ describe("dequantize", () => {
     expect(() => dequantize("Q8_0", new Uint8Array(33))).toThrow("multiple of 34 bytes");
     expect(() => dequantize("Q8_0", new Uint8Array(34), new Float32Array(31))).toThrow("not fit");
     expect(() => dequantize("toString", new Uint8Array())).toThrow("unsupported");
+    expect(() => dequantize("NVFP4", new Uint8Array(36))).toThrow("NVFP4 is unsupported");
   });
 });
 
@@ -90,6 +93,14 @@ describe("quantizeQ8_0", () => {
       return values.every((x, i) => Math.abs(x - restored[i]) <= bound);
     });
     fc.assert(property, { seed: 1, numRuns: 300 });
+  });
+
+  test.for([NaN, Infinity, -Infinity, 127 * 65520, -1e30])("refuses %d", (value) => {
+    expect(() => quantize(1, value, 2)).toThrow("Q8_0 cannot hold");
+  });
+
+  test("holds the largest value whose scale is a half", () => {
+    expect(quantize(127 * 65519)).toEqual({ d: 65504, codes: [127] });
   });
 
   test("refuses part of a block and a short output", () => {

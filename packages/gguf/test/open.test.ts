@@ -34,6 +34,20 @@ async function expectRefusal(path, code, cause, named = path) {
   expect(error.message).toMatch(cause);
 }
 
+test("a file opens whatever the types of its tensors", async () => {
+  const path = join(scratch(), "m.gguf");
+  const tensors = [tensor("a", [64], 40), tensor("b", [7], 144, 64), tensor("c", [1], 0, 160)];
+  await writeFile(path, raw({ keys: [key("k", U32, u32(7))], tensors }));
+  const model = await opened(path);
+  expect(model.metadata.get("k")).toBe(7);
+  expect([...model.tensors.values()]).toMatchObject([
+    { type: "NVFP4", bytes: 36 },
+    { type: "type 144", shape: [7], bytes: 96 },
+    { type: "F32", bytes: 4 },
+  ]);
+  expect(await model.read("b")).toHaveLength(96);
+});
+
 describe("a file is refused", () => {
   const deepArray = Array(HEADER_LIMITS.arrayDepth).fill([u32(ARRAY), u64(1)]);
 
@@ -47,8 +61,6 @@ describe("a file is refused", () => {
     ["unsupported", "version 1", raw({ version: 1 })],
     ["unsupported", "version 4", raw({ version: 4 })],
     ["unsupported", "big-endian", raw({ version: 3 << 24 })],
-    ["unsupported", "type MXFP4 (39)", raw({ tensors: [tensor("t", [32], 39)] })],
-    ["unsupported", "type 99", raw({ tensors: [tensor("t", [32], 99)] })],
     ["over-limit", "tensors", raw({ counts: [2n ** 63n, 0] })],
     ["over-limit", "metadata keys", raw({ counts: [0, 2 ** 32] })],
     ["over-limit", "bytes in a string", raw({ keys: [key("k", STRING, u64(2 ** 40))] })],
@@ -58,6 +70,8 @@ describe("a file is refused", () => {
     ["over-limit", "nested arrays", raw({ keys: [key("k", ARRAY, deepArray)] })],
     ["over-limit", "dimensions", raw({ tensors: [tensor("t", [1, 1, 1, 1, 1])] })],
     ["incomplete", "header needs", raw({ keys: [key("k", ARRAY, u32(U8), u64(2 ** 20))] })],
+    ["incomplete", "tensors need", raw({ tensors: [tensor("t", [6400], 40)] })],
+    ["incomplete", "tensors need", raw({ tensors: [tensor("t", [32], 99, 4096)] })],
     ["corrupt", "unknown kind 13", raw({ keys: [key("k", 13)] })],
     ["corrupt", '"k" occurs twice', raw({ keys: Array(2).fill(key("k", U32, u32(1))) })],
     ["corrupt", "power of two", raw({ keys: [key("general.alignment", U32, u32(48))] })],

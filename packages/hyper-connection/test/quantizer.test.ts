@@ -10,14 +10,11 @@ test.for([
 ] as const)(
   "$type, threaded $threaded: the reference's bits at any scale",
   async ({ type, threaded }) => {
-    // Every value, infinities too, is the largest weight of a block, at varying places in it.
-    const infinity = type === "BF16" ? 0x7f80 : 0x7c00;
+    // Every value that Q8_0 holds is the largest weight of a block, at varying places in it.
+    const limit = type === "BF16" ? 0x4afd : 0x7bff;
     const bits = new Uint16Array(32 * 2 ** 16).map((_, at) => {
       const [largest, j] = [at >> 5, (at + (at >> 5)) & 31];
-      const magnitude = Math.max(
-        0,
-        Math.min(largest & 0x7fff, infinity) - j * (1 + (largest % 97)),
-      );
+      const magnitude = Math.max(0, Math.min(largest & 0x7fff, limit) - j * (1 + (largest % 97)));
       return magnitude | ((largest + (j << 15)) & 0x8000);
     });
     const source = new Uint8Array(bits.buffer);

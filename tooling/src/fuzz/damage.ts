@@ -6,6 +6,9 @@ import type { Dice } from "./dice.ts";
 
 const EDGES = [0, 1, 2, 3, 7, 33, 255, 4096, 2 ** 16, 2 ** 24, 2 ** 31 - 1, 2 ** 31, 2 ** 32 - 1];
 
+/** With two that a file may hold and the engine cannot run. */
+const TYPES = [...TENSOR_TYPES, "NVFP4", "I32"] as const;
+
 const STRANGERS: readonly MetadataEntry[] = [
   { kind: "i32", value: -1 },
   { kind: "i64", value: [-1n, 2n ** 62n] },
@@ -67,8 +70,8 @@ export function changeTensor(dice: Dice, { tensors }: SampleFile): string {
   const changed = dice.pick([
     { ...tensor, shape: tensor.shape.with(axis, dice.pick([0, 1, size + 1, 2 * size, size >> 1])) },
     { ...tensor, shape: dice.pick([tensor.shape.toReversed(), [...tensor.shape, 2].slice(0, 4)]) },
-    { ...tensor, type: dice.pick(TENSOR_TYPES) },
-    // All ones is NaN in every float type and block scale.
+    { ...tensor, type: dice.pick(TYPES) },
+    // All ones is NaN in every float type and half scale, and MXFP4's largest exponent.
     { ...tensor, data: tensor.data.map(() => 0xff) },
     undefined,
   ]);

@@ -5,6 +5,8 @@ export interface Traits {
   readonly streams?: true;
   /** DeltaNet between attention layers that are gated and rotate only part of a head. */
   readonly hybrid?: true;
+  /** One matrix has DeltaNet's beta and alpha, and the file knows no rotary axes for pictures. */
+  readonly groupedHeads?: true;
   readonly headNorms?: true;
   readonly feedForward: "dense" | "experts" | "experts+shared";
   readonly preTokenizer: string;
@@ -19,6 +21,7 @@ export const ARCHITECTURES = {
   qwen4exp: { ...QWEN35, streams: true, feedForward: "experts+shared" },
   qwen35moe: { ...QWEN35, feedForward: "experts+shared" },
   qwen35: { ...QWEN35, feedForward: "dense" },
+  qwen3next: { ...QWEN3, hybrid: true, groupedHeads: true, feedForward: "experts+shared" },
   qwen3moe: { ...QWEN3, feedForward: "experts" },
   qwen3: { ...QWEN3, feedForward: "dense" },
   llama: { feedForward: "dense", preTokenizer: "smollm" },

@@ -5,6 +5,7 @@ import { layOutGguf, shardMetadata, shardPaths, type GgufLayout } from "@moraine
 import { modelMetadata, type Metadata } from "./metadata.ts";
 import type { Spec } from "./spec.ts";
 import {
+  bundledTensors,
   draftTensors,
   ngramTable,
   trunkTensors,
@@ -31,6 +32,7 @@ export function planFiles(path: string, spec: Spec): PlannedFile[] {
     ...vocabularyTensors(spec),
     ...trunkTensors(spec),
     ...(isInline ? draftTensors(spec) : []),
+    ...(spec.ollama ? bundledTensors(spec) : []),
     ...(spec.traits.streams ? [ngramTable(spec)] : []),
   ];
   const metadata = modelMetadata(spec, isInline ? "trunk+draft" : "trunk");

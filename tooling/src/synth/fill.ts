@@ -24,7 +24,17 @@ export interface BlockRecipe {
   readonly variants: Uint16Array;
   /** Quantisers never write a Q8_0 code of -128, and some dot products rely on it. */
   readonly avoidsMinus128: boolean;
+  /** Q4_K and Q5_K: each group's minimum repeats its scale, which centres that group on zero. */
+  readonly centresGroups: boolean;
 }
+
+/** Random bytes, in which the first of each block is set to one of 256 exponents. */
+export interface ExponentRecipe {
+  readonly blockBytes: number;
+  readonly exponents: Uint8Array;
+}
+
+export type Recipe = FloatRecipe | BlockRecipe | ExponentRecipe;
 
 /** `rows` rows in each of `slabs` experts, written in pieces that are seeded one by one. */
 export interface Region {
@@ -37,7 +47,7 @@ export interface Region {
   readonly rowLength: number;
   readonly pieceRows: number;
   readonly seed: readonly number[];
-  readonly recipe: FloatRecipe | BlockRecipe;
+  readonly recipe: Recipe;
 }
 
 export interface Work {
@@ -106,6 +116,10 @@ export function shapeBlocks(halves: Uint16Array, recipe: BlockRecipe): void {
     const codes = new Int8Array(halves.buffer, 0, halves.byteLength);
     for (let i = 0; i < codes.length; i++) if (codes[i] === -128) codes[i] = -127;
   }
+  for (let block = 0; recipe.centresGroups && block < halves.length; block += blockWords) {
+    halves.copyWithin(block + 4, block + 2, block + 4);
+    for (let i = block + 6; i < block + 8; i++) halves[i] = (halves[i] & 0x0f0f) * 17;
+  }
   // The first field's random bits pick the variant, so it is overwritten last.
   const picker = fields[0];
   for (let field = fields.length - 1; field >= 0; field--) {
@@ -115,6 +129,10 @@ export function shapeBlocks(halves: Uint16Array, recipe: BlockRecipe): void {
       halves[block + at] = (halves[block + at] & keep) | variant;
     }
   }
+}
+
+function shapeExponents(bytes: Uint8Array, { blockBytes, exponents }: ExponentRecipe): void {
+  for (let at = 0; at < bytes.length; at += blockBytes) bytes[at] = exponents[bytes[at]];
 }
 
 /** Claims and writes pieces until none is left. */
@@ -136,6 +154,7 @@ export function fillRegions({ regions, claims }: Work, fs: Pick<typeof NodeFs, "
       const words = new Int32Array(buffer, 0, wordCount);
       randomWords(words, region.seed, piece);
       if ("type" in recipe) shapeFloats(words, rowLength, recipe, normals);
+      else if ("exponents" in recipe) shapeExponents(new Uint8Array(buffer, 0, bytes), recipe);
       else shapeBlocks(new Uint16Array(buffer, 0, bytes / 2), recipe);
 
       const slab = Math.floor(piece / slabPieces);
@@ -156,7 +175,7 @@ export function fillRegions({ regions, claims }: Work, fs: Pick<typeof NodeFs, "
 /** A worker's whole program. It expects a `Work` as its data. */
 export function workerSource(): string {
   return `
-    ${[randomWords, normalSamples, shapeFloats, shapeBlocks].join("\n")}
+    ${[randomWords, normalSamples, shapeFloats, shapeBlocks, shapeExponents].join("\n")}
     Promise.all([import("node:worker_threads"), import("node:fs")])
       .then(([threads, fs]) => (${String(fillRegions)})(threads.workerData, fs));`;
 }

@@ -20,7 +20,7 @@ export function modelMetadata(spec: Spec, contents: Contents): Metadata {
   const keys: Metadata = {
     ...all("u32", {
       block_count: blocks,
-      context_length: d.context,
+      context_length: d.context * spec.yarn,
       embedding_length: d.embd,
       "attention.head_count": d.heads,
       "attention.head_count_kv": d.kvHeads,
@@ -34,7 +34,9 @@ export function modelMetadata(spec: Spec, contents: Contents): Metadata {
       ...traits.scales,
     }),
     ...feedForwardKeys(spec),
-    ...(traits.hybrid && hybridKeys(d)),
+    ...(traits.hybrid && hybridKeys(spec)),
+    ...(spec.yarn > 1 && yarnKeys(spec)),
+    ...(spec.ollama && ollamaKeys(spec, blocks)),
     ...(traits.streams && streamKeys(d, blocks)),
     ...(traits.streams && contents.startsWith("trunk") && ngramKeys(d)),
     ...(contents !== "trunk" && all("u32", { nextn_predict_layers: 1 })),
@@ -62,17 +64,18 @@ function feedForwardKeys({ dims: d, traits, architecture }: Spec): Metadata {
     expert_count: d.experts,
     expert_used_count: d.expertsUsed,
     [width]: d.expertFf,
-    // Published qwen3moe files also state the width of a dense layer that they do not have.
-    ...(architecture === "qwen3moe" && { feed_forward_length: d.denseFf }),
+    // Published files of these also state the width of a dense layer that they do not have.
+    ...(["qwen3moe", "qwen3next"].includes(architecture) && { feed_forward_length: d.denseFf }),
     ...(traits.feedForward === "experts+shared" && {
       expert_shared_feed_forward_length: d.sharedFf,
     }),
   });
 }
 
-function hybridKeys(d: Dims): Metadata {
-  // The rotated pairs go in turn to the time, row and column axes.
-  const sections = [0, 1, 2].map((axis) => Math.ceil((d.ropeDim / 2 - axis) / 3));
+/** The rotated pairs go in turn to the time, row and column axes. */
+const ropeSections = (d: Dims) => [0, 1, 2].map((axis) => Math.ceil((d.ropeDim / 2 - axis) / 3));
+
+function hybridKeys({ dims: d, traits }: Spec): Metadata {
   return {
     ...all("u32", {
       full_attention_interval: d.interval,
@@ -82,7 +85,40 @@ function hybridKeys(d: Dims): Metadata {
       "ssm.time_step_rank": d.gdnVHeads,
       "ssm.inner_size": d.gdnVHeads * d.gdnDim,
     }),
-    ...all("i32", { "rope.dimension_sections": [...sections, 0] }),
+    ...(!traits.groupedHeads && all("i32", { "rope.dimension_sections": [...ropeSections(d), 0] })),
+  };
+}
+
+function yarnKeys({ dims, yarn }: Spec): Metadata {
+  return {
+    ...all("string", { "rope.scaling.type": "yarn" }),
+    ...all("f32", { "rope.scaling.factor": yarn }),
+    ...all("u32", { "rope.scaling.original_context_length": dims.context }),
+  };
+}
+
+/** What Ollama's converter adds, or writes in another form. */
+function ollamaKeys({ dims: d, traits }: Spec, blocks: number): Metadata {
+  const kvHeads = Array.from({ length: blocks }, (_, l) => (isAttention(d, l) ? d.kvHeads : 0));
+  const common = all("u32", { "attention.head_count_kv": kvHeads });
+  if (traits.groupedHeads) return common;
+  const [sections, { image }] = [ropeSections(d), specialIds(d)];
+  return {
+    ...common,
+    ...all("i32", {
+      mrope_sections: sections,
+      "rope.mrope_section": sections,
+      "rope.dimension_sections": sections,
+    }),
+    ...all("bool", { "rope.mrope_interleaved": true, "ssm.v_head_reordered": true }),
+    ...all("u32", {
+      feed_forward_length: traits.feedForward === "dense" ? d.denseFf : 0,
+      "vision.block_count": 1,
+      "vision.embedding_length": 32,
+      image_token_id: image,
+      vision_start_token_id: image - 2,
+      vision_end_token_id: image - 1,
+    }),
   };
 }
 

@@ -26,6 +26,14 @@ export interface SyntheticOptions {
   merged?: boolean;
   /** Store the experts' gate+up as one tensor. */
   mergedExperts?: boolean;
+  /** Store q+k+v of an attention layer as one tensor, as the converter's `--fuse-qkv` does. */
+  fusedQkv?: boolean;
+  /** Store DeltaNet's qkv and gate as `ssm_in`, as the first files of `qwen3next` do. */
+  ssmIn?: boolean;
+  /** Name things as Ollama's files do, and bundle tensors of an image encoder and a draft block. */
+  ollama?: boolean;
+  /** Stretch the context by this factor, with YaRN. */
+  yarn?: number;
   /** Leave out `output`, so that the embedding is the head. */
   tiedOutput?: boolean;
   /** With 2 the n-gram table is alone in the second. With more, the first has no tensors. */
@@ -68,6 +76,10 @@ export function resolveSpec(options: SyntheticOptions): Spec {
     seed: options.seed ?? 0,
     merged: options.merged ?? false,
     mergedExperts: options.mergedExperts ?? false,
+    fusedQkv: options.fusedQkv ?? false,
+    ssmIn: options.ssmIn ?? false,
+    ollama: options.ollama ?? false,
+    yarn: options.yarn ?? 1,
     tiedOutput: options.tiedOutput ?? false,
     shards: options.shards ?? pack?.shards ?? 1,
     draft: options.draft ?? "none",
@@ -123,6 +135,12 @@ function rules({ dims: d, traits, ...spec }: Spec): [holds: boolean, rule: strin
     [spec.draft === "none" || !!traits.hybrid, `${spec.architecture} has no draft block`],
     [!spec.merged || !!traits.streams, `${spec.architecture} has no merged tensors`],
     [!spec.mergedExperts || traits.feedForward === "experts+shared", "its experts cannot merge"],
+    [!spec.ssmIn || !!traits.groupedHeads, `${spec.architecture} has no ssm_in`],
+    [
+      !spec.ollama || (!!traits.hybrid && !traits.streams),
+      "Ollama has no layout of its own for it",
+    ],
+    [isCount(spec.yarn, 1), "yarn must be a whole number"],
     [d.layers >= d.interval, `it takes ${d.interval} layers to reach an attention layer`],
     [d.heads % d.kvHeads === 0, "kvHeads must divide heads"],
     [d.gdnVHeads % d.gdnKHeads === 0, "gdnKHeads must divide gdnVHeads"],

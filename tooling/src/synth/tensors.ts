@@ -13,6 +13,8 @@ export interface Part {
   readonly rows: number;
   readonly std: number;
   readonly mean?: number;
+  /** Whether groups of weights must not share an offset, as they do under random minima. */
+  readonly centred?: true;
   /** The spread of log-normal row scales, in float types. */
   readonly rowSpread?: number;
   /** Not normal: negative, with a magnitude that is log-uniform in this range. */
@@ -41,9 +43,10 @@ function restyle(tensor: SyntheticTensor, changes: Partial<Part>): SyntheticTens
   return { ...tensor, parts: tensor.parts.map((part) => ({ ...part, ...changes })) };
 }
 
-function stack(name: string, first: SyntheticTensor, second: SyntheticTensor): SyntheticTensor {
-  const shape = first.shape.with(1, first.shape[1] + second.shape[1]);
-  return { name, shape, type: first.type, parts: [...first.parts, ...second.parts] };
+function stack(name: string, ...tensors: SyntheticTensor[]): SyntheticTensor {
+  const [{ shape, type }] = tensors;
+  const rows = tensors.reduce((sum, tensor) => sum + tensor.shape[1], 0);
+  return { name, shape: shape.with(1, rows), type, parts: tensors.flatMap(({ parts }) => parts) };
 }
 
 /** Makes the tensors of one layer, or the global ones. */
@@ -83,8 +86,8 @@ class Scope {
     return restyle(this.tensor(`${role}.weight`, [width], "F32", 0.1 * mean), { mean });
   }
 
-  pair(merge: boolean, role: string, first: SyntheticTensor, second: SyntheticTensor) {
-    return merge ? [stack(`blk.${this.layer}.${role}.weight`, first, second)] : [first, second];
+  mergedIf(merge: boolean, role: string, ...tensors: SyntheticTensor[]): SyntheticTensor[] {
+    return merge ? [stack(`blk.${this.layer}.${role}.weight`, ...tensors)] : tensors;
   }
 
   get #isDraft(): boolean {
@@ -107,24 +110,32 @@ function hyperConnection(s: Scope, prefix: string, injects: boolean): SyntheticT
   return [
     s.norm(`${prefix}_norm`, hc * embd, 2), // the gate is about one half
     s.small(`${prefix}_up`, [hcRank, hc * embd]),
-    ...(injects ? s.pair(s.spec.merged, `${prefix}_down_inject`, down, inject) : [down]),
+    ...(injects ? s.mergedIf(s.spec.merged, `${prefix}_down_inject`, down, inject) : [down]),
   ];
 }
 
 function deltaNet(s: Scope): SyntheticTensor[] {
-  const { dims: d, merged, skew } = s.spec;
+  const { dims: d, traits, merged, ssmIn, ollama, skew } = s.spec;
   const queriesAndKeys = 2 * d.gdnKHeads * d.gdnDim;
   const values = d.gdnVHeads * d.gdnDim;
   const qkv = s.dense("attn_qkv", [d.embd, queriesAndKeys + values]);
   const beta = s.small("ssm_beta", [d.embd, d.gdnVHeads]);
+  const [gate, alpha] = [
+    s.dense("attn_gate", [d.embd, values]),
+    s.small("ssm_alpha", [d.embd, d.gdnVHeads]),
+  ];
+  const dtBias = s.tensor("ssm_dt.bias", [d.gdnVHeads], "F32", 0.5);
   const strength = 1 + SKEW.queryKeyGain * skew;
   const keyTaps = s.matrix("ssm_conv1d_qk", [d.gdnConv, queriesAndKeys], "F32", 0.4 * strength);
   const valueTaps = s.matrix("ssm_conv1d", [d.gdnConv, values], "F32", 0.4);
   return [
-    ...s.pair(merged, "attn_qkv_gate", qkv, s.dense("attn_gate", [d.embd, values])),
-    ...s.pair(merged, "ssm_beta_alpha", beta, s.small("ssm_alpha", [d.embd, d.gdnVHeads])),
+    // Random rows are the same in any order, so those of `ssm_in` and `ssm_ba` are not interleaved.
+    ...s.mergedIf(merged || ssmIn, ssmIn ? "ssm_in" : "attn_qkv_gate", qkv, gate),
+    ...(traits.groupedHeads
+      ? s.mergedIf(true, "ssm_ba", beta, alpha)
+      : s.mergedIf(merged, "ssm_beta_alpha", beta, alpha)),
     stack(valueTaps.name, keyTaps, valueTaps),
-    s.tensor("ssm_dt.bias", [d.gdnVHeads], "F32", 0.5),
+    ollama ? { ...dtBias, name: dtBias.name.replace(".bias", "") } : dtBias,
     restyle(s.tensor("ssm_a", [d.gdnVHeads], "F32", 0), { decay: DECAY_RATES }),
     s.norm("ssm_norm", d.gdnDim),
     s.dense("ssm_out", [values, d.embd], 0.5 + SKEW.deltaNetGain * skew),
@@ -134,10 +145,13 @@ function deltaNet(s: Scope): SyntheticTensor[] {
 function attention(s: Scope): SyntheticTensor[] {
   const { dims: d, traits } = s.spec;
   const width = d.heads * d.headDim;
-  const tensors = [
+  const qkv = [
     s.dense("attn_q", [d.embd, traits.hybrid ? 2 * width : width]),
     s.dense("attn_k", [d.embd, d.kvHeads * d.headDim]),
     s.dense("attn_v", [d.embd, d.kvHeads * d.headDim]),
+  ];
+  const tensors = [
+    ...s.mergedIf(s.spec.fusedQkv, "attn_qkv", ...qkv),
     s.dense("attn_output", [width, d.embd], 0.5),
   ];
   if (traits.headNorms) {
@@ -171,7 +185,7 @@ function feedForward(s: Scope): SyntheticTensor[] {
   const up = s.experts("ffn_up_exps", [d.embd, d.expertFf], types.experts);
   const routed = [
     restyle(s.small("ffn_gate_inp", [d.embd, d.experts]), { rowSpread: SKEW.routerSpread * skew }),
-    ...s.pair(mergedExperts, "ffn_gate_up_exps", gate, up),
+    ...s.mergedIf(mergedExperts, "ffn_gate_up_exps", gate, up),
     s.experts("ffn_down_exps", [d.expertFf, d.embd], types.expertsDown ?? types.experts),
   ];
   if (traits.feedForward === "experts") return routed;
@@ -215,7 +229,8 @@ export function vocabularyTensors(spec: Spec): SyntheticTensor[] {
   const { embedding_scale = 1, logit_scale = 1 } = spec.traits.scales ?? {};
   const s = new Scope(spec);
   const headGain = LOGIT_STD * logit_scale;
-  const embedding = s.dense("token_embd", [embd, vocab], headGain);
+  // Offsets in the embedding would meet those in the head, and inflate the logits.
+  const embedding = restyle(s.dense("token_embd", [embd, vocab], headGain), { centred: true });
   if (spec.tiedOutput) return [embedding];
   const head = s.dense("output", [embd, vocab], headGain);
   return [restyle(embedding, { std: 1 / embedding_scale }), head];
@@ -247,5 +262,17 @@ export function draftTensors(spec: Spec): SyntheticTensor[] {
     ...(spec.traits.streams
       ? [s.norm("nextn.hnorm", hc * embd), ...hyperConnection(s, "nextn.hc_head", false)]
       : [s.norm("nextn.hnorm", embd), s.norm("nextn.shared_head_norm", embd)]),
+  ];
+}
+
+/** A few of the tensors that Ollama puts beside the language model's. */
+export function bundledTensors(spec: Spec): SyntheticTensor[] {
+  const s = new Scope(spec);
+  const { embd } = spec.dims;
+  return [
+    s.matrix("v.blk.0.attn_q", [32, 32], "F16"),
+    s.matrix("v.merger.linear_fc2", [128, embd], "F16"),
+    s.dense("mtp.fc", [2 * embd, embd]),
+    s.norm("mtp.layers.0.attn_norm", embd),
   ];
 }

@@ -31,7 +31,7 @@ export function chooseType(choice: TypeChoice, role: string, turn: number): Tens
 }
 
 /**
- * A cycle with so many layers of each type. Which layer of a pack has which is not published, so
+ * A cycle with so many layers of each type. Where it is not known which layer has which,
  * each type comes once, for the sake of shallow models, and its other turns are spread evenly.
  */
 function deal(counts: Partial<Record<TensorType, number>>): TensorType[] {
@@ -39,6 +39,11 @@ function deal(counts: Partial<Record<TensorType, number>>): TensorType[] {
     .flatMap(([type, count]) => Array.from({ length: count }, (_, i) => ({ type, at: i / count })))
     .toSorted((a, b) => a.at - b.at)
     .map(({ type }) => type);
+}
+
+/** One type in the 48 layers, except in those listed. */
+function except(usual: TensorType, layers: number[], other: TensorType): TensorType[] {
+  return Array.from({ length: 48 }, (_, layer) => (layers.includes(layer) ? other : usual));
 }
 
 export const PLAIN_MIX: TypeMix = {
@@ -69,9 +74,13 @@ const UNSLOTH = {
   draft: "Q8_0",
 } as const satisfies TypeMix;
 
+/** The layers whose `ffn_down_exps` Unsloth's 4-bit packs keep in Q8_0. */
+const FINE_DOWNS = [2, 4, 30, 46, 47];
+
 /**
- * The packs of Qwen3.8-Flash-Next. Expert types and shard counts are as published, and so are all
- * types of gsq-q2_0. The other packs' dense types are estimates that give about the right size.
+ * The packs of Qwen3.8-Flash-Next. ud-iq1_s, ud-iq4_xs and ud-q4_k_xl have every tensor's published
+ * type, and gsq-q2_0 the published number of each. In the others, that holds for the experts, and
+ * the dense types are estimates that give about the right size. mxfp4_moe follows llama.cpp's rule.
  */
 export const PACKS = {
   "gsq-q2_0": {
@@ -111,6 +120,24 @@ export const PACKS = {
     experts: deal({ IQ2_S: 20, IQ3_XXS: 17, IQ3_S: 10, IQ4_XS: 1 }),
     expertsDown: deal({ IQ4_NL: 39, Q2_0: 9 }),
   },
+  "ud-iq1_s": {
+    ...UNSLOTH,
+    dense: {
+      token_embd: "Q4_K",
+      output: "Q4_K",
+      ple_key: "Q8_0",
+      attn_qkv: except("Q5_K", [2], "Q6_K"),
+      attn_gate: except("Q5_K", [2], "Q6_K"),
+      ssm_out: "Q6_K",
+      ffn_gate_shexp: except("Q5_K", [2], "Q6_K"),
+      ffn_up_shexp: except("Q5_K", [2], "Q6_K"),
+      ffn_down_shexp: "Q8_0",
+      other: "Q5_K",
+    },
+    experts: except("IQ1_S", [1, 2, 4, 14, 16, 25, 30, 32, 37, 39, 42, 45, 46, 47], "IQ2_XXS"),
+    expertsDown: "IQ4_NL",
+    shards: 3,
+  },
   "ud-q2_k_xl": {
     ...UNSLOTH,
     dense: { token_embd: "Q5_K", output: "Q6_K", other: ["Q5_K", "Q6_K", "Q4_K"] },
@@ -121,16 +148,17 @@ export const PACKS = {
   "ud-iq4_xs": {
     ...UNSLOTH,
     dense: { output: "Q6_K", other: "Q8_0" },
-    experts: deal({ IQ3_S: 47, IQ4_XS: 1 }),
-    expertsDown: deal({ IQ4_NL: 43, Q8_0: 5 }),
+    experts: except("IQ3_S", [2], "IQ4_XS"),
+    expertsDown: except("IQ4_NL", FINE_DOWNS, "Q8_0"),
     shards: 3,
   },
   "ud-q4_k_xl": {
     ...UNSLOTH,
-    experts: deal({ Q4_K: 47, Q5_K: 1 }),
-    expertsDown: deal({ Q5_1: 43, Q8_0: 5 }),
+    experts: except("Q4_K", [2], "Q5_K"),
+    expertsDown: except("Q5_1", FINE_DOWNS, "Q8_0"),
     shards: 4,
   },
+  mxfp4_moe: { ...UNSLOTH, experts: "MXFP4", pleTable: "Q8_0", shards: 3 },
   q8_0: { ...UNSLOTH, experts: "Q8_0", pleTable: "Q8_0", shards: 6 },
 } satisfies Record<string, TypeMix & { shards: number }>;
 

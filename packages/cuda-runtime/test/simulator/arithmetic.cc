@@ -150,6 +150,7 @@ void add_floats(InstructionSet& set) {
   set["fma.f32"] = lanewise([](T a, T b, T c) { return std::fma(a, b, c); });
   set["min.f32"] = lanewise([](T a, T b) { return a < b || b != b ? a : b; });
   set["max.f32"] = lanewise([](T a, T b) { return a > b || b != b ? a : b; });
+  set["max.NaN.f32"] = lanewise([](T a, T b) { return a > b || a != a ? a : b; });
   set["neg.f32"] = lanewise([](T a) { return -a; });
   set["abs.f32"] = lanewise([](T a) { return std::fabs(a); });
   set["copysign.f32"] = lanewise([](T sign, T a) { return std::copysign(a, sign); });

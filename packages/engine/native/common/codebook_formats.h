@@ -55,7 +55,24 @@ SHARED Run xxsRun(Words magnitudes, const uint8_t* block, uint32_t word, int par
   return oddRun(withSigns(magnitudes, signs), loadHalf(block), unit, word >> 28);
 }
 
-/** An entry is -1, 0 or 1, moved up or down by an eighth; so codes count eighths. */
+/** An IQ1 weight is -1, 0 or 1, moved up or down by an eighth; so codes count eighths. */
+SHARED uint32_t eighths(uint32_t levels, bool down) {
+  const uint32_t lifted = (levels << 3 & 0xf8f8f8f8) ^ 0x80808080;
+  return (down ? lifted - kEachByte : lifted + kEachByte) ^ 0x80808080;
+}
+
+/** A slice has 16 extra bits: the top three of its four indices, a step, and the shift's sign. */
+struct IQ1_S : BlockFormat<256, 50, 2> {
+  static SHARED Run decode(const uint8_t* block, int slice, int part) {
+    const uint32_t low = load16(block + 2 + 4 * slice + 2 * part);
+    const uint32_t extra = load16(block + 34 + 2 * slice), high = extra >> 6 * part;
+    Words codes = joinEntries(kIq1Grid[(low & 255) | (high << 8 & 0x700)],
+                              kIq1Grid[low >> 8 | (high << 5 & 0x700)]);
+    UNROLL for (uint32_t& word : codes.at) word = eighths(word, extra & 0x8000);
+    return oddRun(codes, loadHalf(block), 0.125f, extra >> 12 & 7);
+  }
+};
+
 struct IQ1_M : BlockFormat<256, 56, 2> {
   /** The half d, whose nibbles top the four words of steps. */
   static SHARED uint32_t scaleBits(const uint8_t* block) {
@@ -69,10 +86,7 @@ struct IQ1_M : BlockFormat<256, 56, 2> {
     const uint32_t extra = load16(block + 32 + 2 * slice) >> 8 * part;
     Words codes = joinEntries(kIq1Grid[(low & 255) | (extra << 8 & 0x700)],
                               kIq1Grid[(low >> 8 & 255) | (extra << 4 & 0x700)]);
-    UNROLL for (int i = 0; i < 4; ++i) {
-      const uint32_t lifted = (codes.at[i] << 3 & 0xf8f8f8f8) ^ 0x80808080;
-      codes.at[i] = (extra >> i / 2 * 4 & 8 ? lifted - kEachByte : lifted + kEachByte) ^ 0x80808080;
-    }
+    UNROLL for (int i = 0; i < 4; ++i) codes.at[i] = eighths(codes.at[i], extra >> i / 2 * 4 & 8);
     const uint32_t step = load16(block + 48 + slice / 2 * 2) >> 3 * (slice % 2 * 2 + part) & 7;
     return oddRun(codes, floatFromHalf(scaleBits(block)), 0.125f, step);
   }

@@ -7,6 +7,9 @@
 //     running sum n mod kRunningSums, in order: by `addRun`, or for a float by one fmaf.
 //  3. The sums are joined as a tree of neighbours: ((s0 + s1) + (s2 + s3)) + ...
 // An expert is down · (silu(gate · x) * (up · x)), with the `silu` below.
+//
+// No step may turn a NaN or an infinity into a number, or damaged weights would give fluent text.
+// A group that holds one gets it as its scale, which spoils every product with that group.
 #pragma once
 
 #include "portable.h"
@@ -31,6 +34,7 @@ SHARED float addRun(float sum, float weight_scale, float input_scale, int dot) {
 
 /** e^x within 2 ulp for |x| <= 87, and constant beyond. */
 SHARED float exactExp(float x) {
+  if (x != x) return x;
   x = fminf(fmaxf(x, -87.0f), 87.0f);
   const float n = rintf(x * 1.44269504f);
   const float r = fmaf(n, -1.42860677e-6f, fmaf(n, -0.693145752f, x));
@@ -44,6 +48,9 @@ SHARED float exactExp(float x) {
   series = fmaf(series, r, 1.0f);
   return series * floatFromBits(static_cast<uint32_t>(static_cast<int>(n) + 127) << 23);
 }
+
+/** Zero, or NaN if x is not finite. Adding it passes that on where x itself would be lost. */
+SHARED float nanUnlessFinite(float x) { return 0.0f * x; }
 
 SHARED float sigmoid(float x) { return 1.0f / (1.0f + exactExp(-x)); }
 SHARED float silu(float x) { return x / (1.0f + exactExp(-x)); }

@@ -101,6 +101,22 @@ struct IQ4_NL : BlockFormat<32, 18, 2> {
   }
 };
 
+/** An exponent byte, then 4-bit floats. Their levels are doubled, and so the scale is halved. */
+struct MXFP4 : BlockFormat<32, 17, 2> {
+  /** The bits of 2^(exponent - 128). `Word` is an integer, or a vector of them. */
+  template <class Word>
+  static SHARED Word scaleBits(Word exponent) {
+    return exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23;
+  }
+
+  static SHARED Run decode(const uint8_t* block, int, int part) {
+    // 0, 1, 2, 3, 4, 6, 8, 12, then their negatives.
+    const Words levels{{0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc}};
+    return {lookUpNibbles(loadWords<1>(block + 1), part, levels),
+            floatFromBits(scaleBits(uint32_t{block[0]})), 0.0f};
+  }
+};
+
 // Blocks of 256, with small integer scales under the block's own.
 
 struct IQ4_XS : BlockFormat<256, 136, 2> {
@@ -196,12 +212,14 @@ struct Q6_K : PlanarFormat<210, 4, false> {
   X(IQ2_XXS, 16)           \
   X(IQ2_XS, 17)            \
   X(IQ3_XXS, 18)           \
+  X(IQ1_S, 19)             \
   X(IQ4_NL, 20)            \
   X(IQ3_S, 21)             \
   X(IQ2_S, 22)             \
   X(IQ4_XS, 23)            \
   X(IQ1_M, 29)             \
   X(BF16, 30)              \
+  X(MXFP4, 39)             \
   X(Q2_0, 42)
 
 template <class Format>

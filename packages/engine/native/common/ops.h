@@ -108,6 +108,17 @@ struct GateArgs {
 };
 REFLECT(GateArgs, gate, up, out, count);
 
+/** out[t, i] = x[t, columns[i]]. The columns are whole numbers, stored like every other vector. */
+struct PickArgs {
+  const float* x;
+  const float* columns;
+  float* out;
+  int32_t tokens;
+  int32_t x_width;
+  int32_t width;
+};
+REFLECT(PickArgs, x, columns, out, tokens, x_width, width);
+
 /**
  * With C streams and N_c = norm(residual_c; norm_c):
  *   out   = mean over c of sigmoid(up · silu(down · N / C))_c * N_c
@@ -158,7 +169,7 @@ REFLECT(NgramMixArgs, step, residual, key, value, norm_key, norm_query, norm_con
 
 /**
  * Gated DeltaNet. q, k, v = silu(causal convolution of qkv), which is remembered; q and k are
- * divided by sqrt(their squares' sum + epsilon). Value head j, with key head j mod key_heads:
+ * divided by sqrt(their squares' sum + epsilon). Value head j, with the q and k of `keyHeadOf`:
  *   S = exp(a_j softplus(alpha_j + dt_bias_j)) S;   S += k (sigmoid(beta_j) (v - Sᵀk))ᵀ
  *   out_j = norm(Sᵀq / sqrt(width); norm) * (silu_gate ? silu : sigmoid)(z_j)
  *
@@ -170,7 +181,7 @@ struct DeltaNetArgs {
   const float* qkv;
   const float* z;
   const float* beta;
-  const float* alpha;
+  const float* alpha;  // null if `beta` holds both: see `ratePlaces`
   const float* conv;
   const float* dt_bias;
   const float* a;
@@ -186,18 +197,41 @@ struct DeltaNetArgs {
   int32_t width;
   int32_t taps;
   int32_t silu_gate;
+  int32_t grouped;  // whether the value heads of a key head are neighbours
   float epsilon;
 };
 REFLECT(DeltaNetArgs, step, qkv, z, beta, alpha, conv, dt_bias, a, norm, history, state, kept, out,
-        tokens, deferred, key_heads, heads, width, taps, silu_gate, epsilon);
+        tokens, deferred, key_heads, heads, width, taps, silu_gate, grouped, epsilon);
 
-/** Turns entries (i, i + pairs), or if `adjacent` (2i, 2i + 1), by position * frequencies[i]. */
+SHARED int keyHeadOf(const DeltaNetArgs& op, int head) {
+  return op.grouped ? head / (op.heads / op.key_heads) : head % op.key_heads;
+}
+
+struct RatePlaces {
+  const float* beta;
+  const float* alpha;
+};
+
+/** Without `alpha`, a row of `beta` has for each key head its value heads' betas, then alphas. */
+SHARED RatePlaces ratePlaces(const DeltaNetArgs& op, int token, int head) {
+  const int i = token * op.heads + head;
+  if (op.alpha) return {op.beta + i, op.alpha + i};
+  const int group = op.heads / op.key_heads;
+  const float* beta = op.beta + 2 * i - head % group;
+  return {beta, beta + group};
+}
+
+/**
+ * Turns entries (i, i + pairs), or if `adjacent` (2i, 2i + 1), by position * frequencies[i], and
+ * multiplies them by `magnitude`.
+ */
 struct Rope {
   const float* frequencies;
   int32_t pairs;
   int32_t adjacent;
+  float magnitude;
 };
-REFLECT(Rope, frequencies, pairs, adjacent);
+REFLECT(Rope, frequencies, pairs, adjacent, magnitude);
 
 /** kKv8 is a head's signed bytes, then a half scale for each 32 of them. */
 enum KvFormat : int32_t { kKvF32, kKvF16, kKv8 };
@@ -294,6 +328,7 @@ constexpr int kBucketDepth = 8;
 /**
  * For each row, and each bucket of ids that are equal mod kBuckets, the kBucketDepth best logits in
  * falling order (the lower id on a tie). A bucket that runs out is filled with id -1 and -infinity.
+ * If a bucket has NaNs, it lists one.
  */
 struct CandidatesArgs {
   const float* logits;

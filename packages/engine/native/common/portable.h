@@ -32,7 +32,14 @@ SHARED uint32_t pickBytes(uint32_t low, uint32_t high, uint32_t nibbles) {
   return picked;
 }
 
-/** At an alignment of 2 this reads the whole words that the bytes lie in. */
+/** Unlike fmaxf, it keeps a NaN. */
+SHARED float maxOrNan(float a, float b) {
+  float larger;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+  return larger;
+}
+
+/** At an alignment below 4 this reads the whole words that the bytes lie in. */
 template <int kAlignment>
 SHARED Words loadWords(const uint8_t* p) {
   if constexpr (kAlignment == 16) {
@@ -46,7 +53,7 @@ SHARED Words loadWords(const uint8_t* p) {
     const uint32_t* w = reinterpret_cast<const uint32_t*>(p);
     return {{w[0], w[1], w[2], w[3]}};
   } else {
-    const uint32_t skew = reinterpret_cast<uintptr_t>(p) & 2;
+    const uint32_t skew = reinterpret_cast<uintptr_t>(p) & (4 - kAlignment);
     const uint32_t* w = reinterpret_cast<const uint32_t*>(p - skew);
     Words words;
     UNROLL for (int i = 0; i < 4; ++i) {
@@ -83,6 +90,9 @@ SHARED uint32_t pickBytes(uint32_t low, uint32_t high, uint32_t nibbles) {
   }
   return picked;
 }
+
+/** Unlike fmaxf, it keeps a NaN. */
+SHARED float maxOrNan(float a, float b) { return a > b || a != a ? a : b; }
 
 template <int kAlignment>
 SHARED Words loadWords(const uint8_t* p) {

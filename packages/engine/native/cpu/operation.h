@@ -16,6 +16,7 @@ namespace moraine::cpu {
   X(Project)                  \
   X(ProjectAdd)               \
   X(Gate)                     \
+  X(Pick)                     \
   X(HyperMix)                 \
   X(NgramMix)                 \
   X(DeltaNet)                 \

@@ -159,7 +159,6 @@ SHARED void attend(const AttentionLaunch& a) {
 template <int kWidth>
 SHARED void attend(const AttentionLaunch& a) {
   if (a.op.keys.format == kKvF16) return attend<kWidth, kKvF16>(a);
-  if (a.op.keys.format == kKvF32) return attend<kWidth, kKvF32>(a);
   attend<kWidth, kKv8>(a);
 }
 

@@ -40,6 +40,7 @@ struct Vector {
       float& y = values[rope.adjacent ? 2 * i + 1 : i + rope.pairs];
       float sine, cosine;
       sincosf(position * rope.frequencies[i], &sine, &cosine);
+      sine *= rope.magnitude, cosine *= rope.magnitude;
       const float turned = x * cosine - y * sine;
       y = x * sine + y * cosine;
       x = turned;

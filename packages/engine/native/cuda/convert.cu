@@ -62,7 +62,7 @@ KERNEL(weights_to_q8, ConvertArgs, 256) {
     if constexpr (Format::kIsFloat) {
       UNROLL for (int i = 0; i < 32; ++i) {
         values[i] = Format::value(a.matrix.data + (4 * block + i / 8) * Format::kBytes, i % 8);
-        largest = fmaxf(largest, fabsf(values[i]));
+        largest = maxOrNan(largest, fabsf(values[i]));
       }
     }
   });

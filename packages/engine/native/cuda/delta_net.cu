@@ -10,9 +10,21 @@ constexpr int kMaxWidth = 128;
 
 SHARED int channelsOf(const DeltaNetArgs& op) { return (2 * op.key_heads + op.heads) * op.width; }
 
-/** Which head-wide unit of the channels holds a value head's q (0), k (1) or v (2). */
-SHARED int unitOf(const DeltaNetArgs& op, int head, int role) {
-  return role * op.key_heads + (role < 2 ? head % op.key_heads : head);
+/** Which head-wide units of the channels hold a value head's q (role 0), k (1) and v (2). */
+struct Units {
+  int key_heads;
+  int key_head;
+  int head;
+
+  SHARED Units(const DeltaNetArgs& op, int value_head)
+      : key_heads(op.key_heads), key_head(keyHeadOf(op, value_head)), head(value_head) {}
+
+  SHARED int of(int role) const { return role * key_heads + (role < 2 ? key_head : head); }
+};
+
+/** Whether this is the first value head of its key head. */
+SHARED bool leadsKeyHead(const DeltaNetArgs& op, const Units& units) {
+  return units.head * (op.grouped ? op.key_heads : op.heads) == units.key_head * op.heads;
 }
 
 /**
@@ -41,8 +53,8 @@ struct Rates {
 };
 
 SHARED Rates ratesOf(const DeltaNetArgs& op, int token, int head) {
-  const int i = token * op.heads + head;
-  return {exactExp(op.a[head] * softplus(op.alpha[i] + op.dt_bias[head])), sigmoid(op.beta[i])};
+  const RatePlaces at = ratePlaces(op, token, head);
+  return {exactExp(op.a[head] * softplus(*at.alpha + op.dt_bias[head])), sigmoid(*at.beta)};
 }
 
 /** What a head's normed output is multiplied by, at four entries. */
@@ -126,6 +138,7 @@ struct StateTile {
 template <int kWidth>
 struct Convolution {
   const DeltaNetArgs& op;
+  const Units& units;
 
   SHARED float* weights(int tap, int role) const {
     return dynamicShared<float>() + (3 * tap + role) * kWidth;
@@ -133,9 +146,9 @@ struct Convolution {
   /** The input `back` positions before the window. */
   SHARED float* earlier(int back, int role) const { return weights(op.taps + back - 1, role); }
 
-  SHARED void load(int head, int position) const {
+  SHARED void load(int position) const {
     for (int i = threadIdx.x; i < 3 * kWidth; i += blockDim.x) {
-      const int channel = unitOf(op, head, i / kWidth) * kWidth + i % kWidth;
+      const int channel = units.of(i / kWidth) * kWidth + i % kWidth;
 #pragma unroll 1
       for (int tap = 0; tap < op.taps; ++tap) {
         copyAsyncFloat(weights(tap, 0) + i, op.conv + channel * op.taps + tap);
@@ -150,8 +163,8 @@ struct Convolution {
     closeCopyGroup();
   }
 
-  SHARED void apply(float* out, int head, int token, int role) const {
-    const int unit = unitOf(op, head, role), i = 4 * laneId();
+  SHARED void apply(float* out, int token, int role) const {
+    const int unit = units.of(role), i = 4 * laneId();
     convolve(out, op, unit, [&](int tap) {
       const int t = token + 1 + tap - op.taps;
       const float* u = t < 0 ? earlier(-t, role) : op.qkv + t * channelsOf(op) + unit * kWidth;
@@ -168,8 +181,9 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
   __shared__ __align__(16) float outputs[kMaxWindow][kWidth];
   __shared__ Rates rates[kMaxWindow];
   const int head = blockIdx.x, position = a.step->position, i = 4 * laneId();
-  const Convolution<kWidth> convolution{a};
-  convolution.load(head, position);
+  const Units units(a, head);
+  const Convolution<kWidth> convolution{a, units};
+  convolution.load(position);
   if (threadIdx.x < 3) {
     const float* constants = threadIdx.x == 0 ? a.norm : threadIdx.x == 1 ? a.a : a.dt_bias;
     prefetch(constants, 4 * (threadIdx.x == 0 ? kWidth : a.heads));
@@ -184,7 +198,7 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
   for (int task = warpId(); task < 4 * a.tokens; task += kWarps) {
     const int token = task / 4, role = task % 4;
     if (role < 3) {
-      convolution.apply(mixed[token][role], head, token, role);
+      convolution.apply(mixed[token][role], token, role);
     } else if (i < kWidth) {
       const float4 gate = gateOf(a, token, head, i);
       const Rates own = ratesOf(a, token, head);
@@ -216,8 +230,8 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
       });
       storeActivation(out, token, head * kWidth + i, result, i < kWidth);
     } else if (i < kWidth) {
-      const int channel = unitOf(a, head, role) * kWidth + i;
-      if (role == 2 || head < a.key_heads) {
+      const int channel = units.of(role) * kWidth + i;
+      if (role == 2 || leadsKeyHead(a, units)) {
         store4(historyRow(a.history, position + token, channelsOf(a)) + channel,
                load4(a.qkv + token * channelsOf(a) + channel));
       }
@@ -267,6 +281,7 @@ SHARED void scan(const DeltaPrefillLaunch& a) {
   awaitInputs();
   const DeltaNetArgs& op = a.op;
   const int head = blockIdx.x, first_value = blockIdx.y * kScanValues;
+  const Units units(op, head);
   const auto load = [&](int first) {
     const int i = 4 * laneId();
     for (int token = first + warpId(); token < min(first + kScanTokens, op.tokens);
@@ -274,11 +289,10 @@ SHARED void scan(const DeltaPrefillLaunch& a) {
       ScanInput& input = inputs[first / kScanTokens % 2][token - first];
       const float* mixed = rowOf(a.mixed, token, channelsOf(op)) + i;
       if (i < op.width) {
-        copyAsync(input.q + i, mixed + unitOf(op, head, 0) * op.width);
-        copyAsync(input.k + i, mixed + unitOf(op, head, 1) * op.width);
+        copyAsync(input.q + i, mixed + units.of(0) * op.width);
+        copyAsync(input.k + i, mixed + units.of(1) * op.width);
       }
-      if (i < kScanValues)
-        copyAsync(input.v + i, mixed + unitOf(op, head, 2) * op.width + first_value);
+      if (i < kScanValues) copyAsync(input.v + i, mixed + units.of(2) * op.width + first_value);
       if (i == 0) copyAsync(&input.rates, rowOf(a.rates, token * op.heads + head, 4));
     }
     closeCopyGroup();

@@ -22,9 +22,7 @@ KERNEL(index_scores, AttentionLaunch, 128) {
       const int entry = i / 2 * 32 + 8 * mmaPlace();
       if (entry >= indexer.width) continue;
       const uint8_t* key = vectorAt(indexer.keys, min(tile + i % 2 * 8 + mmaGroup(), blocks - 1));
-      keys[i % 2][i / 2] = indexer.keys.format == kKvF16
-                               ? loadEight<kKvF16>(key, indexer.width, entry)
-                               : loadEight<kKvF32>(key, indexer.width, entry);
+      keys[i % 2][i / 2] = loadEight<kKvF16>(key, indexer.width, entry);
     }
 #pragma unroll 2
     for (int token = first; token < end; ++token) {

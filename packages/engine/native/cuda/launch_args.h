@@ -44,10 +44,11 @@ struct RowTiling {
   int32_t warps;
   int32_t first_block;
   int32_t blocks;
-  int32_t depth;  // how many passes a warp has room for: one or two
-  int32_t early;  // how many passes a block loads before the previous kernel has ended
+  int32_t depth;       // how many passes a warp has room for: one or two
+  int32_t early;       // how many passes a block loads before the previous kernel has ended
+  int32_t pass_bytes;  // its rows, or of a single row those columns that the launch multiplies
 };
-REFLECT(RowTiling, lanes, warps, first_block, blocks, depth, early);
+REFLECT(RowTiling, lanes, warps, first_block, blocks, depth, early, pass_bytes);
 
 struct ProjectLaunch {
   ProjectArgs op;

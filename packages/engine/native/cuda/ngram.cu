@@ -22,7 +22,7 @@ KERNEL(ngram_match, NgramLaunch, 256) {
   }
   const float score = blockSum(dot) * inverseRms(key, width, op.epsilon) *
                       inverseRms(query, width, op.epsilon) * rsqrtf(width);
-  const float root = score == 0.0f ? 0.0f : copysignf(sqrtf(fmaxf(fabsf(score), 1e-6f)), score);
+  const float root = score == 0.0f ? 0.0f : copysignf(sqrtf(maxOrNan(fabsf(score), 1e-6f)), score);
   const float match = sigmoid(root);
   const float factor = match * rsqrtf(match * match * blockSum(squares) / width + op.epsilon);
   if (threadIdx.x == 0) a.matches[blockIdx.x] = match;

@@ -15,11 +15,11 @@ class Passes {
  public:
   SHARED Passes(const Matrix& matrix, const RowTiling& tiling, int pass_rows, uint8_t* shared)
       : matrix_(matrix),
-        pass_rows_(pass_rows),
+        pass_bytes_(tiling.pass_bytes),
         stride_(tiling.warps * tiling.blocks * pass_rows),
         first_((warpId() * tiling.blocks + blockIdx.x - tiling.first_block) * pass_rows) {
     if (warpId() >= tiling.warps) first_ = matrix.rows;
-    const int room = loadedBytes(pass_rows * matrix.row_bytes);
+    const int room = loadedBytes(pass_bytes_);
     current_ = shared + warpId() * room;
     upcoming_ = current_ + (tiling.depth - 1) * tiling.warps * room;
   }
@@ -56,8 +56,8 @@ class Passes {
 
  private:
   SHARED void load(uint8_t* shared, int first) {
-    const int rows = min(pass_rows_, matrix_.rows - first);
-    if (rows > 0) loader_.load(shared, rowOf(matrix_, first), rows * matrix_.row_bytes);
+    const int bytes = min(pass_bytes_, min(matrix_.rows - first, 32) * matrix_.row_bytes);
+    if (first < matrix_.rows) loader_.load(shared, rowOf(matrix_, first), bytes);
     loader_.close();
   }
 
@@ -66,7 +66,7 @@ class Passes {
   }
 
   const Matrix matrix_;
-  const int pass_rows_;
+  const int pass_bytes_;
   const int stride_;
   int first_;
   uint8_t* current_;

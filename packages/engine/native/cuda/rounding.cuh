@@ -61,9 +61,9 @@ SHARED Rounded roundAcrossLanes(float value) {
 
 template <bool kExact = true, bool kWithSum = true>
 SHARED Rounded roundAcrossLanes(float4 v) {
-  float largest = fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
+  float largest = maxOrNan(maxOrNan(fabsf(v.x), fabsf(v.y)), maxOrNan(fabsf(v.z), fabsf(v.w)));
   UNROLL for (int step = 1; step < kGroup / 4; step *= 2) {
-    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, step));
+    largest = maxOrNan(largest, __shfl_xor_sync(kAllLanes, largest, step));
   }
   const GroupRounding<kExact> group(largest);
   const uint32_t codes = pickBytes(pickBytes(group.code(v.x), group.code(v.y), 0x40),

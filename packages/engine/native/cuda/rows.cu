@@ -38,6 +38,14 @@ KERNEL(gate_rows, GateArgs, 256) {
   if (i < a.count) a.out[i] = silu(a.gate[i]) * a.up[i];
 }
 
+/** Grid: a thread for each entry of `out`. */
+KERNEL(pick_columns, PickArgs, 256) {
+  awaitInputs();
+  const size_t i = threadInGrid(), token = i / a.width;
+  if (token >= a.tokens) return;
+  a.out[i] = rowOf(a.x, token, a.x_width)[static_cast<int>(a.columns[i % a.width])];
+}
+
 /** Grid: tokens. */
 KERNEL(add_rows, AddArgs, 256) {
   awaitInputs();

@@ -16,7 +16,7 @@ constexpr bool kIsOneOf = ((kFormatId<Format> == kFormatId<Formats>) || ...);
 /** Whether each pair of parts makes up a group, under one scale and with no minimum. */
 template <class Format>
 constexpr bool kScalesGroups =
-    kIsOneOf<Format, Q2_0, Q4_0, Q5_0, Q8_0, IQ2_XXS, IQ3_XXS, IQ3_S, IQ4_NL, IQ4_XS>;
+    kIsOneOf<Format, Q2_0, Q4_0, Q5_0, Q8_0, IQ1_S, IQ2_XXS, IQ3_XXS, IQ3_S, IQ4_NL, IQ4_XS, MXFP4>;
 
 SHARED int dotSigned(const Words& codes, uint4 x, int sum) {
   const uint32_t inputs[4] = {x.x, x.y, x.z, x.w};
@@ -36,7 +36,7 @@ SHARED int dotField(const Words& bytes, int shift, uint4 x, int sum) {
   return sum + (moved >> shift);
 }
 
-/** A block in shared memory. It starts on a word or half-way through one. */
+/** A block in shared memory. Those read through `words` start on a word or half-way through one. */
 struct StoredBlock {
   const uint8_t* start;
   unsigned skew;  // in bytes

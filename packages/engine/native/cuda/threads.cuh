@@ -135,7 +135,7 @@ SHARED int blockPrefix(int value) {
   return running - value + __reduce_add_sync(kAllLanes, laneId() < warpId() ? sums[laneId()] : 0);
 }
 
-/** An integer in the order of the floats, which gives NaNs a place too. */
+/** An integer in the order of the floats. A GPU's sums give one NaN, which comes out largest. */
 SHARED uint32_t orderedKey(float value) {
   const uint32_t bits = __float_as_uint(value + 0.0f);
   return bits >> 31 ? ~bits : bits | 0x80000000;
@@ -192,7 +192,8 @@ SHARED float inverseRms(const float* x, int width, float epsilon) {
     }
     UNROLL for (const float4& value : values) squares = dot4(value, value, squares);
   }
-  return rsqrtf(blockSum(squares) / width + epsilon);
+  squares = blockSum(squares);
+  return rsqrtf(squares / width + epsilon) + nanUnlessFinite(squares);
 }
 
 SHARED float gainOf(const Residual& residual, int stream) {

@@ -1,4 +1,4 @@
-// Reading and writing the vectors of a VectorCache, in each of its formats.
+// Reading and writing the vectors of a VectorCache, in F16 or in 8 bits.
 #pragma once
 
 #include "threads.cuh"
@@ -12,9 +12,7 @@ SHARED uint8_t* vectorAt(const VectorCache& cache, size_t index) {
 /** One warp stores `width` values, a multiple of 32. */
 SHARED void storeVector(uint8_t* vector, int format, const float* values, int width) {
   for (int i = laneId(); i < width; i += 32) {
-    if (format == kKvF32) {
-      reinterpret_cast<float*>(vector)[i] = values[i];
-    } else if (format == kKvF16) {
+    if (format == kKvF16) {
       reinterpret_cast<__half*>(vector)[i] = __float2half_rn(values[i]);
     } else {
       const uint32_t magnitude = __float_as_uint(fabsf(values[i]));
@@ -31,11 +29,6 @@ template <KvFormat kFormat>
 SHARED uint4 loadEight(const uint8_t* vector, int width, int i) {
   if constexpr (kFormat == kKvF16) {
     return *reinterpret_cast<const uint4*>(vector + 2 * i);
-  } else if constexpr (kFormat == kKvF32) {
-    const float* values = reinterpret_cast<const float*>(vector) + i;
-    const float4 low = load4(values), high = load4(values + 4);
-    return {packHalves(low.x, low.y), packHalves(low.z, low.w), packHalves(high.x, high.y),
-            packHalves(high.z, high.w)};
   } else {
     const uint2 codes = *reinterpret_cast<const uint2*>(vector + i);
     const __half2 scale = __half2half2(reinterpret_cast<const __half*>(vector + width)[i / kGroup]);

@@ -2,7 +2,6 @@
 
 import type { Device, HostBuffer, HostMemory, Stream } from "@moraine/cuda-runtime";
 import type { BlockSource } from "@moraine/expert-cache";
-import { dequantize } from "@moraine/gguf";
 import type { Pair } from "@moraine/hyper-connection";
 import type { Blueprint, Stored, StoredMatrix, Vector } from "../model/blueprint.ts";
 import { Arena } from "../ops/memory.ts";
@@ -32,8 +31,7 @@ export function bindInPlace(blueprint: Blueprint, files: MappedFiles): void {
 
 function valuesOf({ source }: Vector, files: MappedFiles): Float32Array {
   if (source instanceof Float32Array) return source;
-  const values = dequantize(source.type, files.bytesOf(source.stored).view());
-  return source.scale === 1 ? values : values.map((value) => value * source.scale);
+  return source.decode(files.bytesOf(source.stored).view());
 }
 
 /** The most RAM that loading borrows to gather weights in. */

@@ -1,7 +1,6 @@
 // Everything that a model's parts ask for: weights, experts, recurrent state and caches.
 // The memory plan adds it up, and the loader then gives each request its address.
 
-import type { TensorType } from "@moraine/gguf";
 import { Arena, type Pointer } from "../ops/memory.ts";
 import {
   MAX_WINDOW,
@@ -27,10 +26,10 @@ export interface StoredMatrix extends Matrix {
   readonly data: Stored;
 }
 
-/** F32 values that kernels read: a small tensor of the file, times `scale`, or computed ones. */
+/** F32 values that kernels read: a small tensor of the file, or computed ones. */
 export interface Vector extends Pointer {
   readonly length: number;
-  readonly source: Float32Array | { stored: Stored; type: TensorType; scale: number };
+  readonly source: Float32Array | { stored: Stored; decode(bytes: Uint8Array): Float32Array };
   address: number;
 }
 
@@ -68,7 +67,7 @@ export interface GrowingCache extends VectorCache {
 
 export type KvFormat = NonNullable<RuntimeOptions["kv"]>;
 
-const KV_FORMATS: Record<KvFormat, { format: number; bytes: (width: number) => number }> = {
+export const KV_FORMATS: Record<KvFormat, { format: number; bytes: (width: number) => number }> = {
   f32: { format: 0, bytes: (width) => 4 * width },
   f16: { format: 1, bytes: (width) => 2 * width },
   q8: { format: 2, bytes: (width) => width + Math.ceil(width / 128) * 8 },

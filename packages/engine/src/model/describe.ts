@@ -3,28 +3,19 @@
 import type { GgufModel } from "@moraine/gguf";
 import { EngineError } from "../errors.ts";
 import type { RuntimeOptions } from "../options.ts";
-import { qwen35 } from "./architectures/qwen35.ts";
-import { qwen4exp } from "./architectures/qwen4exp.ts";
-import { llama, qwen3 } from "./architectures/transformer.ts";
+import { ARCHITECTURES } from "./architectures/index.ts";
 import { Blueprint } from "./blueprint.ts";
 import { Hyperparameters } from "./hyperparameters.ts";
 import type { Model } from "./model.ts";
 import { trunkLength } from "./parts/common.ts";
+import { longestContext } from "./parts/rope.ts";
+import { refuseUnclaimedKeys } from "./unclaimed-keys.ts";
 import { Weights } from "./weights.ts";
 
-const ARCHITECTURES = new Map<string, (weights: Weights, draftFile?: Weights) => Model>(
-  Object.entries({
-    qwen4exp,
-    qwen35moe: qwen35,
-    qwen35,
-    qwen3moe: qwen3,
-    qwen3,
-    granitemoe: llama,
-    llama,
-  }),
-);
-
 const DEFAULT_CONTEXT = 32_768;
+
+/** Ollama's files also hold the image encoder, its projector and a draft block, under these names. */
+const BUNDLED = /^(v|mm|mtp)\./;
 
 export interface Description {
   readonly model: Model;
@@ -32,14 +23,14 @@ export interface Description {
 }
 
 function chooseContext(meta: Hyperparameters, asked?: number): number {
-  const trained = meta.size("context_length");
+  const trained = longestContext(meta);
   if (asked === undefined || asked <= trained) return asked ?? Math.min(trained, DEFAULT_CONTEXT);
   const message = `--context ${asked} is more than the ${trained} tokens that this model supports`;
   throw new EngineError("invalid-option", message);
 }
 
 const hasDraftBlock = ({ meta }: Weights): boolean =>
-  meta.architecture === "qwen4exp" && meta.index("nextn_predict_layers", 0) > 0;
+  !!ARCHITECTURES.get(meta.architecture)?.drafts && meta.index("nextn_predict_layers", 0) > 0;
 
 export function describeModel(
   file: GgufModel,
@@ -47,21 +38,21 @@ export function describeModel(
   draftFile?: GgufModel,
 ): Description {
   const meta = new Hyperparameters(file);
-  const build = ARCHITECTURES.get(meta.architecture);
+  const architecture = ARCHITECTURES.get(meta.architecture);
   const known = [...ARCHITECTURES.keys()].join(", ");
   meta.support(
-    build !== undefined,
+    architecture !== undefined,
     `the architecture "${meta.architecture}"`,
     `use one of ${known}`,
   );
 
   const blueprint = new Blueprint(chooseContext(meta, options.context), options.kv ?? "f16");
-  const weights = new Weights(file, blueprint);
+  const weights = new Weights(file, meta, blueprint);
   const isSidecar = hasDraftBlock(weights) && !weights.layer(0).has("hc_attn_norm");
   meta.check(!isSidecar, "it is only a draft block", "give it to --draft, beside the model");
   let draft = options.draft !== "off" && hasDraftBlock(weights) ? weights : undefined;
   if (draftFile) {
-    draft = new Weights(draftFile, blueprint);
+    draft = new Weights(draftFile, new Hyperparameters(draftFile), blueprint);
     const fits = hasDraftBlock(draft) && draft.meta.architecture === meta.architecture;
     const problem = `it has no draft block for a ${meta.architecture} model`;
     draft.meta.check(
@@ -70,7 +61,12 @@ export function describeModel(
       "give --draft the mtp-*.gguf file of this model, or leave it out",
     );
   }
-  const model = build!(weights, draft);
-  weights.refuseUnclaimed((name) => Number(/^blk\.(\d+)\./.exec(name)?.[1]) >= trunkLength(meta));
+  const model = architecture!.build(weights, draft);
+  const isPastTrunk = (name: string) =>
+    Number(/^blk\.(\d+)\./.exec(name)?.[1]) >= trunkLength(meta);
+  weights.refuseUnclaimed((name) => isPastTrunk(name) || BUNDLED.test(name));
+  refuseUnclaimedKeys(meta, blueprint.contextLength);
+  // These files store their weights in a rotated basis, and say so outside the architecture's keys.
+  meta.support(!file.metadata.has("prism.hadamard.version"), "a Hadamard rotation of the weights");
   return { model, blueprint };
 }

@@ -1,4 +1,4 @@
-// An architecture's metadata, checked as it is read.
+// An architecture's metadata, checked as it is read. It remembers which keys were read.
 
 import type { GgufModel } from "@moraine/gguf";
 import { EngineError } from "../errors.ts";
@@ -15,6 +15,7 @@ const COMPANIONS = new Map<unknown, string>([
 
 export class Hyperparameters {
   readonly architecture: string;
+  private readonly claimed = new Set<string>();
 
   constructor(private readonly file: GgufModel) {
     const companion = COMPANIONS.get(file.metadata.get("general.type"));
@@ -24,7 +25,8 @@ export class Hyperparameters {
     this.architecture = architecture as string;
   }
 
-  check(holds: boolean, problem: string, remedy = "download it again"): void {
+  /** A sound GGUF file that fails this was written so, and would be the same if fetched again. */
+  check(holds: boolean, problem: string, remedy = "use another conversion of the model"): void {
     if (holds) return;
     throw new EngineError("bad-model", `${this.file.files[0]} is unusable: ${problem}; ${remedy}`);
   }
@@ -36,7 +38,21 @@ export class Hyperparameters {
   }
 
   get(key: string): unknown {
+    this.claimed.add(key);
     return this.file.metadata.get(`${this.architecture}.${key}`);
+  }
+
+  /** The keys under the architecture's name that nobody has asked for. */
+  unclaimed(): string[] {
+    const prefix = `${this.architecture}.`;
+    const own = [...this.file.metadata.keys()].filter((key) => key.startsWith(prefix));
+    return own.map((key) => key.slice(prefix.length)).filter((key) => !this.claimed.has(key));
+  }
+
+  flag(key: string, fallback: boolean): boolean {
+    const value = this.get(key) ?? fallback;
+    this.expect(typeof value === "boolean", key);
+    return value as boolean;
   }
 
   /** A whole number, zero or more. */

@@ -1,11 +1,18 @@
 // A file's tensors by their GGUF names. Each shape is checked here, before native code sees it, and
 // merged tensors are cut into their parts, so that no layer knows of them.
 
-import { blockFormat, rowBytes, type GgufModel, type TensorInfo } from "@moraine/gguf";
-import { addon } from "../backend/addon.ts";
+import {
+  blockFormat,
+  dequantize,
+  rowBytes,
+  TENSOR_TYPES,
+  type GgufModel,
+  type TensorInfo,
+} from "@moraine/gguf";
+import { IF_DAMAGED } from "../errors.ts";
 import { alignUp, type Pointer } from "../ops/memory.ts";
 import { Stored, type Blueprint, type StoredBank, type StoredMatrix } from "./blueprint.ts";
-import { Hyperparameters } from "./hyperparameters.ts";
+import type { Hyperparameters } from "./hyperparameters.ts";
 
 /** A matrix's role and rows. */
 type Part = readonly [role: string, rows: number];
@@ -14,19 +21,16 @@ const withoutUnitAxes = (shape: readonly number[]): string =>
   shape.join(" × ").replace(/( × 1)+$/, "");
 
 export class Weights {
-  readonly meta: Hyperparameters;
-
   constructor(
     private readonly file: GgufModel,
+    readonly meta: Hyperparameters,
     readonly blueprint: Blueprint,
     private readonly prefix = "",
     private readonly claimed = new Set<string>(),
-  ) {
-    this.meta = new Hyperparameters(file);
-  }
+  ) {}
 
   layer(index: number): Weights {
-    return new Weights(this.file, this.blueprint, `blk.${index}.`, this.claimed);
+    return new Weights(this.file, this.meta, this.blueprint, `blk.${index}.`, this.claimed);
   }
 
   has(role: string): boolean {
@@ -47,8 +51,8 @@ export class Weights {
     return this.cut(role, columns, [[role, rows]], experts)[0];
   }
 
-  /** Two such matrices, from the tensor `merged` if the file has it. */
-  storedPair(merged: string, columns: number, parts: [Part, Part], experts = 1): StoredMatrix[] {
+  /** Several such matrices, from the tensor `merged` if the file has it. */
+  storedParts(merged: string, columns: number, parts: Part[], experts = 1): StoredMatrix[] {
     if (this.has(merged)) return this.cut(merged, columns, parts, experts);
     return parts.map(([role, rows]) => this.stored(role, columns, rows, experts));
   }
@@ -63,23 +67,30 @@ export class Weights {
     return this.keep(this.stored(role, columns, rows));
   }
 
-  pair(merged: string, columns: number, parts: [Part, Part]): StoredMatrix[] {
-    return this.storedPair(merged, columns, parts).map((matrix) => this.keep(matrix));
+  parts(merged: string, columns: number, parts: Part[]): StoredMatrix[] {
+    return this.storedParts(merged, columns, parts).map((matrix) => this.keep(matrix));
   }
 
+  /** A small tensor as F32, times `scale`. Loading refuses it unless every value is finite. */
   vector(role: string, shape: readonly number[], scale = 1): Pointer {
-    const { file, offset, bytes, type } = this.claim(role, shape);
+    const { file, offset, bytes, type, name } = this.claim(role, shape);
     const length = shape.reduce((product, size) => product * size);
-    return this.blueprint.vector(length, { stored: new Stored(file, offset, bytes), type, scale });
+    const decode = (stored: Uint8Array): Float32Array => {
+      const values = dequantize(type, stored);
+      const isFinite = values.every((value) => Number.isFinite(value));
+      this.meta.check(isFinite, `${name} holds a NaN or an infinity`, IF_DAMAGED);
+      return scale === 1 ? values : values.map((value) => value * scale);
+    };
+    return this.blueprint.vector(length, { stored: new Stored(file, offset, bytes), decode });
   }
 
   bank(width: number, experts: number, used: number): StoredBank {
     const hidden = this.columnsOf("ffn_down_exps");
-    const halves: [Part, Part] = [
+    const halves: Part[] = [
       ["ffn_gate_exps", hidden],
       ["ffn_up_exps", hidden],
     ];
-    const inputs = this.storedPair("ffn_gate_up_exps", width, halves, experts);
+    const inputs = this.storedParts("ffn_gate_up_exps", width, halves, experts);
     const matrices = [...inputs, this.stored("ffn_down_exps", hidden, width, experts)];
     let blockBytes = 0;
     const [gate, up, down] = matrices.map((matrix) => {
@@ -106,7 +117,6 @@ export class Weights {
     const total = parts.reduce((sum, [, rows]) => sum + rows, 0);
     const { file, offset, type, name } = this.claim(role, [columns, total, experts]);
     const format = blockFormat(type).id;
-    this.meta.support(addon().formats.includes(format), `the type ${type} (of ${name})`);
     this.meta.support(columns % 8 === 0, `a row length that is no multiple of 8 (in ${name})`);
     const bytes = rowBytes(type, columns);
     let first = 0;
@@ -119,6 +129,9 @@ export class Weights {
 
   private claim(role: string, shape: readonly number[]): TensorInfo {
     const tensor = this.require(role);
+    const remedy = "use another quantisation of the model";
+    const format = `the format ${tensor.type} (of ${tensor.name})`;
+    this.meta.support(TENSOR_TYPES.includes(tensor.type), format, remedy);
     const [found, wanted] = [tensor.shape, shape].map(withoutUnitAxes);
     this.meta.check(found === wanted, `${tensor.name} is ${found}, where ${wanted} is needed`);
     this.claimed.add(tensor.name);
@@ -127,7 +140,7 @@ export class Weights {
 
   private require(role: string): TensorInfo {
     const tensor = this.find(role);
-    this.meta.check(tensor !== undefined, `it has no tensor ${this.prefix}${role}.weight`);
+    this.meta.check(tensor !== undefined, `it has no tensor ${this.prefix}${role}`);
     return tensor!;
   }
 

@@ -46,6 +46,7 @@ export interface Rope {
   readonly frequencies: Pointer;
   readonly pairs: number;
   readonly adjacent: boolean;
+  readonly magnitude: number;
 }
 
 export interface ExpertPart {
@@ -99,6 +100,7 @@ export interface DeltaNetLayer {
   readonly width: number;
   readonly taps: number;
   readonly siluGate: boolean;
+  readonly grouped: boolean;
   readonly epsilon: number;
 }
 
@@ -163,13 +165,14 @@ export interface Operations {
     Numbers<"count" | "tokens"> & { matrices: readonly Matrix[]; outs: readonly Tensor[] };
   ProjectAdd: Tensors<"x"> & Matrices<"matrix"> & Numbers<"tokens"> & { residual: Residual };
   Gate: Tensors<"gate" | "up" | "out"> & Numbers<"count">;
+  Pick: Tensors<"x" | "out"> & Numbers<"tokens" | "xWidth" | "width"> & { columns: Pointer };
   HyperMix: Tensors<"residual" | "out" | "gains"> &
     Matrices<"down" | "up"> &
     Numbers<"tokens" | "streams" | "width" | "epsilon"> & { norm: Pointer; inject: Matrix | null };
   NgramMix: NgramLayer & Span & Tensors<"residual" | "key" | "value">;
   DeltaNet: DeltaNetLayer &
     Span &
-    Tensors<"qkv" | "z" | "beta" | "alpha" | "out"> & { deferred: boolean };
+    Tensors<"qkv" | "z" | "beta" | "out"> & { alpha: Tensor | null; deferred: boolean };
   Attention: Omit<AttentionLayer, "indexer"> &
     Span &
     Tensors<"k" | "v"> & {

@@ -92,6 +92,13 @@ export class Ops {
     return out;
   }
 
+  /** The `width` entries of each row that `columns` lists. */
+  pick(x: Tensor, columns: Pointer, width: number): Tensor {
+    const out = this.tensor(width);
+    this.recorder.emit("Pick", { x, columns, out, tokens: x.rows, xWidth: x.width, width });
+    return out;
+  }
+
   hyperMix(residual: Tensor, connection: HyperConnection): { input: Tensor; gains: Tensor } {
     const out = this.tensor(connection.width);
     const gains = this.tensor(connection.streams);
@@ -109,7 +116,14 @@ export class Ops {
     });
   }
 
-  deltaNet(layer: DeltaNetLayer, qkv: Tensor, z: Tensor, beta: Tensor, alpha: Tensor): Tensor {
+  /** Without `alpha`, `beta` holds both. */
+  deltaNet(
+    layer: DeltaNetLayer,
+    qkv: Tensor,
+    z: Tensor,
+    beta: Tensor,
+    alpha: Tensor | null,
+  ): Tensor {
     const out = this.tensor(z.width);
     this.advance([layer.history.rows, layer.state], (span, rows) => {
       const inputs = { qkv: rows(qkv), z: rows(z), beta: rows(beta), alpha: rows(alpha) };

@@ -1,6 +1,7 @@
 // The sampling settings of a request, and where their defaults come from.
 
 import { randomInt } from "node:crypto";
+import { samplingDefaults } from "../model/architectures/index.ts";
 import type { Metadata } from "../text/vocabulary.ts";
 
 /** What is left out comes from the model file, or else from the model family's card. */
@@ -21,21 +22,16 @@ export interface SamplingOptions {
 
 export type SamplingSettings = Required<SamplingOptions>;
 
-const QWEN_ARCHITECTURES = ["qwen4exp", "qwen35", "qwen35moe"];
-const QWEN_THINKING = { temperature: 1, topK: 20, topP: 0.95 };
-const QWEN_NOT_THINKING = { temperature: 0.7, topK: 20, topP: 0.8, presencePenalty: 1.5 };
-const OTHER_MODELS = { temperature: 0.7, topK: 40, topP: 0.95 };
-
 /** `thinkingOff` says that a model which could think was told not to. */
 export function resolveSampling(
   given: SamplingOptions,
   metadata: Metadata,
   thinkingOff: boolean,
 ): SamplingSettings {
-  const isQwen = QWEN_ARCHITECTURES.includes(String(metadata.get("general.architecture")));
-  const family = isQwen ? QWEN_THINKING : OTHER_MODELS;
+  const card = samplingDefaults(String(metadata.get("general.architecture")));
+  const family = card.usual;
   // A file has one set of values, which is the one for thinking.
-  const mode: SamplingOptions = isQwen && thinkingOff ? QWEN_NOT_THINKING : {};
+  const mode: SamplingOptions = (thinkingOff && card.thinkingOff) || {};
   const file = (key: string): number | undefined => {
     const value = metadata.get(`general.sampling.${key}`);
     return typeof value === "number" ? value : undefined;

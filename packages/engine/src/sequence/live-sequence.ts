@@ -3,6 +3,7 @@
 
 import { EngineError } from "../errors.ts";
 import type { Description } from "../model/describe.ts";
+import { checkLogits } from "../model/logits.ts";
 import { MAX_WINDOW } from "../ops/operations.ts";
 import { Checkpoints } from "./checkpoints.ts";
 import type { Checkpoint, ReadOptions, Sampler, Sequence } from "./contract.ts";
@@ -112,6 +113,7 @@ export class LiveSequence implements Sequence {
           for (let i = 0; i < part.length; i++) yield (await this.windows.logits(i)).slice();
         } else {
           const all = await this.guard(this.prefill.run(this.continuation(part), short, [], true));
+          checkLogits(all!);
           this.append(part, 0);
           for (let i = 0; i < part.length; i++) yield all!.slice(i * rows, (i + 1) * rows);
         }

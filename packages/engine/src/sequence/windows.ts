@@ -5,6 +5,7 @@ import type { Backend } from "../backend/backend.ts";
 import { allocatePinned } from "../backend/pinned.ts";
 import { WindowRouting, type RoutingSetup } from "../experts/window-routing.ts";
 import type { Description } from "../model/describe.ts";
+import { checkLogits } from "../model/logits.ts";
 import { absorb, forward, forwardDraft } from "../model/model.ts";
 import { Arena, offsetBy, type Region } from "../ops/memory.ts";
 import {
@@ -87,6 +88,7 @@ export class Windows {
     const at = byteOffset + 4 * token * CANDIDATES;
     const ids = new Int32Array(buffer, at, CANDIDATES);
     const logits = new Float32Array(buffer, at + 4 * this.last!.tokens * CANDIDATES, CANDIDATES);
+    checkLogits(logits);
     let floor = -Infinity;
     for (let i = BUCKET_DEPTH - 1; i < CANDIDATES; i += BUCKET_DEPTH) {
       floor = Math.max(floor, logits[i]);
@@ -102,7 +104,7 @@ export class Windows {
     machine.stream.copy(row.slice(0, source.bytes), source);
     await machine.stream.synchronize();
     const { buffer, byteOffset } = row.view();
-    return new Float32Array(buffer, byteOffset, rows);
+    return checkLogits(new Float32Array(buffer, byteOffset, rows));
   }
 
   private program(kind: WindowKind, tokens: number): Recording & { program: Program } {

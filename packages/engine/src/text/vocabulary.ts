@@ -114,6 +114,6 @@ export function readStrings(metadata: Metadata, key: string): readonly string[] 
   if (Array.isArray(value) && value.every((item) => typeof item === "string")) return value;
   throw new EngineError(
     "bad-model",
-    `${key} is missing or not a list of strings; download it again`,
+    `${key} is missing or not a list of strings; use a file that has its tokenizer`,
   );
 }

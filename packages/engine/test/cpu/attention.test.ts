@@ -55,7 +55,7 @@ async function attend(pool: Pool, { kv, ratio, adjacent }: Variant, batch: numbe
     const indexRows = { q: at(indexQ), k: at(indexK), history, keys: blockKeys };
     const indexer = { ...indexShape, ...indexRows, qNorm, kNorm, ratio };
     const rows = { q: at(q), k: at(k), v: at(v), out: at(out), keys, values };
-    const rope = { frequencies, pairs: PAIRS, adjacent };
+    const rope = { frequencies, pairs: PAIRS, adjacent, magnitude: 1 };
     const step = copyOf(Int32Array.of(position, 0));
     const tokens = Math.min(batch, TOKENS - position);
     await run(pool, "Attention", { ...shape, ...rows, qNorm, kNorm, rope, indexer, step, tokens });

@@ -19,7 +19,14 @@ const [qkv, z, beta, alpha] = [CHANNELS, HEADS * WIDTH, HEADS, HEADS].map((width
 const [conv, dtBias, gain] = [CHANNELS * TAPS, HEADS, WIDTH].map((size) => random.floats(size));
 const a = copyOf(Float32Array.of(-0.1, -0.5, -1, -3));
 const parameters = { conv, dtBias, a, norm: gain, epsilon: EPSILON };
-const shape = { keyHeads: KEY_HEADS, heads: HEADS, width: WIDTH, taps: TAPS, siluGate: 0 };
+const shape = {
+  keyHeads: KEY_HEADS,
+  heads: HEADS,
+  width: WIDTH,
+  taps: TAPS,
+  siluGate: 0,
+  grouped: 0,
+};
 
 /** A deferred call is offered `tokens`, of which `accepted` stay; the others it sees are wrong. */
 interface Call {

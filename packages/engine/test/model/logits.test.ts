@@ -19,7 +19,9 @@ import {
   isSimulated,
   logitsOf,
   randomTokens,
+  rewritten,
   synthetic,
+  type Keys,
   withRuntime,
 } from "./support.ts";
 
@@ -42,6 +44,14 @@ const MODELS = Object.entries<SyntheticOptions>({
   ...Object.fromEntries(
     architectures.map((name) => [name, { architecture: name as Architecture }]),
   ),
+});
+
+/** These change little of a model above, so fewer seeds will do. */
+const VARIANTS = Object.entries<SyntheticOptions>({
+  "fused q, k and v": { fusedQkv: true, architecture: "qwen35moe" },
+  "the first files of qwen3next": { architecture: "qwen3next", ssmIn: true },
+  "YaRN, past the original context": { yarn: 16, dims: { context: 64 } },
+  "YaRN on whole heads": { architecture: "qwen3", yarn: 16, fusedQkv: true, dims: { context: 64 } },
 });
 
 const judged = new Map<string, Promise<Float32Array[]>>();
@@ -71,7 +81,7 @@ async function expectClose(model: SyntheticOptions, options: RuntimeOptions, see
 // Quantised, a random tied head leaves llama.cpp itself 0.08 from exact arithmetic: it cannot judge.
 const TIED: (typeof MODELS)[number] = ["a tied head", { tiedOutput: true }];
 
-test.for([...MODELS, TIED])("F32 on the CPU is within 1e-4: %s", async ([, model]) => {
+test.for([...MODELS, ...VARIANTS, TIED])("F32 on the CPU is within 1e-4: %s", async ([, model]) => {
   for (const { maxAbs } of await compare(
     { ...model, types: "F32" },
     { device: "cpu", kv: "f32" },
@@ -81,10 +91,27 @@ test.for([...MODELS, TIED])("F32 on the CPU is within 1e-4: %s", async ([, model
   }
 });
 
+test.for<Keys>([
+  { "qwen3.rope.scaling.factor": 2.5 },
+  { "qwen3.rope.scale_linear": 4, "qwen3.rope.scaling.attn_factor": 1.25 },
+  { "qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.factor": 8 },
+])("RoPE with %o is within 1e-4 too", async (keys) => {
+  const path = await rewritten(
+    await synthetic({ architecture: "qwen3", types: "F32", seed: 0 }),
+    keys,
+  );
+  const tokens = randomTokens(24);
+  const actual = await withRuntime(path, { device: "cpu", kv: "f32" }, (runtime) =>
+    logitsOf(runtime, tokens, tokens.length),
+  );
+  expect(distance(await oracleLogits(path, tokens), actual).maxAbs).toBeLessThan(1e-4);
+});
+
 describe.for(DEVICES)("quantised models on $device", ({ device, available }) => {
   const check = test.skipIf(!available);
 
   check.for(MODELS)("%s", ([, model]) => expectClose(model, { device }));
+  check.for(VARIANTS)("%s", ([, model]) => expectClose(model, { device }, 2));
 
   // Rows of 256 let the experts take each pack's own types.
   check.for(Object.keys(PACKS) as Pack[])("the mix of %s", (pack) =>
@@ -101,11 +128,20 @@ describe.for(DEVICES)("quantised models on $device", ({ device, available }) => 
 });
 
 describe.skipIf(!hasCuda)("on cuda", () => {
-  test("an F32 model", () => expectClose({ types: "F32" }, { device: "cuda", kv: "f32" }));
+  test("an F32 model", () => expectClose({ types: "F32" }, { device: "cuda" }));
 
   test("the arithmetic of long prompts", () => asLong(() => expectClose({}, { device: "cuda" })));
 
-  test("four layers at the real widths", { timeout: isSimulated ? 3_600_000 : 300_000 }, () =>
+  const timeout = isSimulated ? 3_600_000 : 300_000;
+  test("four layers at the real widths", { timeout }, () =>
     expectClose({ preset: "full", dims: { layers: 4, vocab: 4096 } }, { device: "cuda" }, 1),
+  );
+
+  test.for(["ud-iq1_s", "mxfp4_moe"] as const)("four layers of %s", { timeout }, (pack) =>
+    expectClose(
+      { preset: "full", pack, dims: { layers: 4, vocab: 4096, experts: 64 } },
+      { device: "cuda" },
+      1,
+    ),
   );
 });

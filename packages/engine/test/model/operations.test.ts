@@ -185,8 +185,15 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
     });
   });
 
-  test.for(["q8", "f32"] as const)("attention with --kv %s", async (kv) => {
-    await expectAgreement(PARTS.attention, await synthetic(SIZES[1][1]), { kv });
+  test("attention with --kv q8", async () => {
+    await expectAgreement(PARTS.attention, await synthetic(SIZES[1][1]), { kv: "q8" });
+  });
+
+  test("qwen3next's DeltaNet and attention with YaRN, at awkward sizes", async () => {
+    const dims = { embd: 96, gdnKHeads: 2, gdnVHeads: 6, context: 64 };
+    const path = await synthetic({ architecture: "qwen3next", ssmIn: true, yarn: 4, dims });
+    await expectAgreement(PARTS.DeltaNet, path);
+    await expectAgreement(PARTS.attention, path);
   });
 
   test.for(["F32", "Q2_0", "Q4_K"] as const)(
@@ -204,6 +211,13 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
   test("hyper-connections in F32, at real sizes", async () => {
     const path = await synthetic({ ...SIZES[2][1], types: { small: "F32" } });
     await expectAgreement(PARTS["hyper-connection input"], path);
+  });
+
+  test("MXFP4 rows of an odd number of bytes, at awkward sizes", async () => {
+    const dims = { layers: 1, embd: 96, expertFf: 160, experts: 5, expertsUsed: 1, vocab: 777 };
+    const path = await synthetic({ architecture: "qwen3moe", types: "MXFP4", dims });
+    await expectAgreement(PARTS.head, path);
+    await expectAgreement(PARTS.experts, path);
   });
 
   describe("routing among 600 experts, at awkward sizes", () => {

@@ -3,7 +3,7 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { openGguf } from "@moraine/gguf";
+import { openGguf, writeGguf, type MetadataEntry, type TensorSource } from "@moraine/gguf";
 import { afterAll, vi } from "vitest";
 
 import { writeSyntheticModel, type SyntheticOptions } from "../../../../tooling/src/index.ts";
@@ -32,6 +32,31 @@ export function synthetic(options: SyntheticOptions = {}): Promise<string> {
     written.set(key, writeSyntheticModel(join(folder, `${written.size}.gguf`), options));
   }
   return written.get(key)!;
+}
+
+export type Keys = Record<string, string | number | boolean | MetadataEntry>;
+
+const KINDS = { string: "string", number: "f32", boolean: "bool" } as const;
+let rewrites = 0;
+
+/** A copy of a model with other keys, and with its tensors as `change` leaves them. */
+export async function rewritten(
+  original: string,
+  keys: Keys,
+  change: (tensor: TensorSource & { data: Uint8Array }) => TensorSource = (tensor) => tensor,
+): Promise<string> {
+  const source = await openGguf(original);
+  const metadata = new Map(source.storedMetadata);
+  for (const [key, value] of Object.entries(keys)) {
+    metadata.set(key, typeof value === "object" ? value : { kind: KINDS[typeof value], value });
+  }
+  const tensors = [...source.tensors.values()].map(async (tensor) =>
+    change({ ...tensor, data: await source.read(tensor) }),
+  );
+  const path = join(folder, `rewritten-${rewrites++}.gguf`);
+  await writeGguf(path, { metadata, tensors: await Promise.all(tensors) });
+  await source.close();
+  return path;
 }
 
 function scramble(value: number): number {

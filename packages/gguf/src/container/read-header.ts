@@ -2,7 +2,7 @@
 
 import {
   blockFormat,
-  describeUnsupportedType,
+  hasKnownSize,
   tensorBytes,
   typeWithId,
   type TensorType,
@@ -31,6 +31,7 @@ export interface TensorInfo {
   readonly file: string;
   /** From the start of that file. */
   readonly offset: number;
+  /** For a type that is known only by its number, all up to the next tensor or the file's end. */
   readonly bytes: number;
 }
 
@@ -52,7 +53,7 @@ export function readHeader(cursor: Cursor): Header {
   const listed = Array.from({ length: tensorCount }, () => readTensor(cursor, alignment));
   const dataStart = alignUp(cursor.position, alignment);
   const tensors = listed.map((tensor) => ({ ...tensor, offset: dataStart + tensor.offset }));
-  checkExtents(cursor, tensors);
+  settleExtents(cursor, tensors);
   return { metadata, tensors };
 }
 
@@ -120,14 +121,8 @@ function readTensor(cursor: Cursor, alignment: number): TensorInfo {
   const id = cursor.u32();
   const offset = cursor.u64();
 
-  const type =
-    typeWithId(id) ??
-    cursor.refuse(
-      "unsupported",
-      `stores ${tensor} in the unsupported type ${describeUnsupportedType(id)}. ` +
-        "Use another quantisation of the model.",
-    );
-  const { weights } = blockFormat(type);
+  const type = typeWithId(id);
+  const weights = hasKnownSize(type) ? blockFormat(type).weights : 1;
   const [rowLength = 1] = shape;
   if (!Number.isSafeInteger(shape.reduce((count, size) => count * Math.max(size, 1), 1))) {
     cursor.corrupt(`${tensor} has the impossible shape ${shape.join(" x ")}`);
@@ -138,12 +133,18 @@ function readTensor(cursor: Cursor, alignment: number): TensorInfo {
   if (offset % alignment !== 0) {
     cursor.corrupt(`${tensor} starts at ${offset}, which is not a multiple of ${alignment}`);
   }
-  return { name, shape, type, file: cursor.path, offset, bytes: tensorBytes(type, shape) };
+  const bytes = hasKnownSize(type) ? tensorBytes(type, shape) : 0;
+  return { name, shape, type, file: cursor.path, offset, bytes };
 }
 
-function checkExtents(cursor: Cursor, tensors: readonly TensorInfo[]): void {
+/** Checks where the tensors lie, and gives those of an unknown size the room that is left. */
+function settleExtents(cursor: Cursor, tensors: (TensorInfo & { bytes: number })[]): void {
+  const inOrder = tensors.toSorted((a, b) => a.offset - b.offset || a.bytes - b.bytes);
   let end = 0;
-  for (const tensor of tensors.toSorted((a, b) => a.offset - b.offset || a.bytes - b.bytes)) {
+  for (const [index, tensor] of inOrder.entries()) {
+    if (!hasKnownSize(tensor.type)) {
+      tensor.bytes = Math.max(0, (inOrder[index + 1]?.offset ?? cursor.fileBytes) - tensor.offset);
+    }
     if (tensor.offset < end) {
       cursor.corrupt(`tensor ${JSON.stringify(tensor.name)} overlaps the one before it`);
     }

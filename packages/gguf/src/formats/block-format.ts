@@ -11,7 +11,7 @@ export interface BlockFormat {
   readonly bytes: number;
 }
 
-const FORMATS = {
+const DECODED = {
   F32: { id: 0, weights: 1, bytes: 4 },
   F16: { id: 1, weights: 1, bytes: 2 },
   BF16: { id: 30, weights: 1, bytes: 2 },
@@ -26,6 +26,7 @@ const FORMATS = {
   Q4_K: { id: 12, weights: 256, bytes: 144 },
   Q5_K: { id: 13, weights: 256, bytes: 176 },
   Q6_K: { id: 14, weights: 256, bytes: 210 },
+  IQ1_S: { id: 19, weights: 256, bytes: 50 },
   IQ1_M: { id: 29, weights: 256, bytes: 56 },
   IQ2_XXS: { id: 16, weights: 256, bytes: 66 },
   IQ2_XS: { id: 17, weights: 256, bytes: 74 },
@@ -34,47 +35,51 @@ const FORMATS = {
   IQ3_S: { id: 21, weights: 256, bytes: 110 },
   IQ4_NL: { id: 20, weights: 32, bytes: 18 },
   IQ4_XS: { id: 23, weights: 256, bytes: 136 },
+  MXFP4: { id: 39, weights: 32, bytes: 17 },
 } satisfies Record<string, BlockFormat>;
 
-export type TensorType = keyof typeof FORMATS;
+/** The rest of ggml's types. Their bytes can be read and written, but not dequantised. */
+const UNDECODED = {
+  Q8_1: { id: 9, weights: 32, bytes: 36 },
+  Q8_K: { id: 15, weights: 256, bytes: 292 },
+  I8: { id: 24, weights: 1, bytes: 1 },
+  I16: { id: 25, weights: 1, bytes: 2 },
+  I32: { id: 26, weights: 1, bytes: 4 },
+  I64: { id: 27, weights: 1, bytes: 8 },
+  F64: { id: 28, weights: 1, bytes: 8 },
+  TQ1_0: { id: 34, weights: 256, bytes: 54 },
+  TQ2_0: { id: 35, weights: 256, bytes: 66 },
+  NVFP4: { id: 40, weights: 64, bytes: 36 },
+  Q1_0: { id: 41, weights: 128, bytes: 18 },
+  F8_E4M3: { id: 43, weights: 1, bytes: 1 },
+} satisfies Record<string, BlockFormat>;
 
-/** Every type that can be read, written and dequantised. */
-export const TENSOR_TYPES = Object.keys(FORMATS) as readonly TensorType[];
+export type DecodedType = keyof typeof DECODED;
 
-/** The rest of ggml's types, so that a refusal can name them. */
-const OTHER_TYPES: Readonly<Record<number, string>> = {
-  9: "Q8_1",
-  15: "Q8_K",
-  19: "IQ1_S",
-  24: "I8",
-  25: "I16",
-  26: "I32",
-  27: "I64",
-  28: "F64",
-  34: "TQ1_0",
-  35: "TQ2_0",
-  39: "MXFP4",
-  40: "NVFP4",
-  41: "Q1_0",
-  43: "F8_E4M3",
-};
+/** A type that is newer than this package, or a fork's, is named by its number: `type 144`. */
+export type TensorType = DecodedType | keyof typeof UNDECODED | `type ${number}`;
 
-const TYPES_BY_ID = new Map(TENSOR_TYPES.map((type) => [FORMATS[type].id, type]));
+/** Every type that can be dequantised. */
+export const TENSOR_TYPES = Object.keys(DECODED) as readonly TensorType[];
 
-export function typeWithId(id: number): TensorType | undefined {
-  return TYPES_BY_ID.get(id);
-}
+const FORMATS = new Map(
+  Object.entries({ ...DECODED, ...UNDECODED }) as [TensorType, BlockFormat][],
+);
+const TYPES_BY_ID = new Map([...FORMATS].map(([type, { id }]) => [id, type]));
 
-export function describeUnsupportedType(id: number): string {
-  return id in OTHER_TYPES ? `${OTHER_TYPES[id]} (${id})` : `${id}`;
+export const typeWithId = (id: number): TensorType => TYPES_BY_ID.get(id) ?? `type ${id}`;
+
+export const hasKnownSize = (type: TensorType): boolean => FORMATS.has(type);
+
+export const isDecoded = (type: TensorType): type is DecodedType => Object.hasOwn(DECODED, type);
+
+export function refuseType(type: TensorType): never {
+  const known = TENSOR_TYPES.join(", ");
+  throw new GgufError("unsupported", `The format ${type} is unsupported. Use one of ${known}.`);
 }
 
 export function blockFormat(type: TensorType): BlockFormat {
-  if (!Object.hasOwn(FORMATS, type)) {
-    const known = TENSOR_TYPES.join(", ");
-    throw new GgufError("unsupported", `The type ${type} is unsupported. Use one of ${known}.`);
-  }
-  return FORMATS[type];
+  return FORMATS.get(type) ?? refuseType(type);
 }
 
 /** The size of `length` consecutive weights, which must fill whole blocks. */

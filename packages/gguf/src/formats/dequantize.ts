@@ -3,7 +3,13 @@
 
 import { GgufError } from "../errors.ts";
 import { u16At } from "./bits.ts";
-import { blockFormat, type TensorType } from "./block-format.ts";
+import {
+  blockFormat,
+  isDecoded,
+  refuseType,
+  type DecodedType,
+  type TensorType,
+} from "./block-format.ts";
 import { halfAt } from "./half.ts";
 import * as iq from "./i-quants.ts";
 import * as k from "./k-quants.ts";
@@ -11,7 +17,7 @@ import * as small from "./small-blocks.ts";
 
 type BlockDecoder = (src: Uint8Array, at: number, out: Float32Array, to: number) => void;
 
-const DECODERS: Record<Exclude<TensorType, "F32" | "F16" | "BF16">, BlockDecoder> = {
+const DECODERS: Record<Exclude<DecodedType, "F32" | "F16" | "BF16">, BlockDecoder> = {
   Q2_0: small.decodeQ2_0,
   Q4_0: small.decodeQ4_0,
   Q4_1: small.decodeQ4_1,
@@ -23,6 +29,7 @@ const DECODERS: Record<Exclude<TensorType, "F32" | "F16" | "BF16">, BlockDecoder
   Q4_K: k.decodeQ4_K,
   Q5_K: k.decodeQ5_K,
   Q6_K: k.decodeQ6_K,
+  IQ1_S: iq.decodeIQ1_S,
   IQ1_M: iq.decodeIQ1_M,
   IQ2_XXS: iq.decodeIQ2_XXS,
   IQ2_XS: iq.decodeIQ2_XS,
@@ -31,6 +38,7 @@ const DECODERS: Record<Exclude<TensorType, "F32" | "F16" | "BF16">, BlockDecoder
   IQ3_S: iq.decodeIQ3_S,
   IQ4_NL: small.decodeIQ4_NL,
   IQ4_XS: iq.decodeIQ4_XS,
+  MXFP4: small.decodeMXFP4,
 };
 
 /**
@@ -38,6 +46,7 @@ const DECODERS: Record<Exclude<TensorType, "F32" | "F16" | "BF16">, BlockDecoder
  * start and the result is that part of it.
  */
 export function dequantize(type: TensorType, bytes: Uint8Array, out?: Float32Array): Float32Array {
+  if (!isDecoded(type)) refuseType(type);
   const format = blockFormat(type);
   if (bytes.length % format.bytes !== 0) {
     throw new GgufError(

@@ -15,6 +15,18 @@ import { scaleLevels } from "./small-blocks.ts";
 
 const RUNS = 32;
 
+/** d, 32 index bytes, then a word for each 4 runs: 4 × 3 more index bits, a scale, a shift's sign. */
+export function decodeIQ1_S(src: Uint8Array, at: number, out: Float32Array, to: number): void {
+  const d = halfAt(src, at);
+  for (let run = 0; run < RUNS; run++) {
+    const word = u16At(src, at + 34 + 2 * (run >> 2));
+    const scale = d * (2 * ((word >> 12) & 7) + 1);
+    const entry = 8 * (src[at + 2 + run] | (((word >> (3 * (run & 3))) & 7) << 8));
+    const shift = word & 0x8000 ? -0.125 : 0.125;
+    for (let j = 0; j < 8; j++) out[to + 8 * run + j] = scale * (IQ1_GRID[entry + j] + shift);
+  }
+}
+
 /** 32 index bytes, a nibble a run (3 more index bits, a shift's sign), 4 words of scales and d. */
 export function decodeIQ1_M(src: Uint8Array, at: number, out: Float32Array, to: number): void {
   let dBits = 0;

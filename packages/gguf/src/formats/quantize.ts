@@ -2,13 +2,14 @@
 
 import { GgufError } from "../errors.ts";
 import { blockFormat, rowBytes } from "./block-format.ts";
-import { toHalf } from "./half.ts";
+import { fromHalf, toHalf } from "./half.ts";
 
 const { weights: BLOCK, bytes: BLOCK_BYTES } = blockFormat("Q8_0");
 
 /**
  * For each 32 values, in F32: d = max|x| / 127 and q = x · (1 / d), rounded with halves away from
- * zero. With `out`, the blocks are written to its start and the result is that part of it.
+ * zero. With `out`, the blocks are written to its start and the result is that part of it. A value
+ * is refused if it is not finite, or if its d would not be as a half: from about 8.3 million on.
  */
 export function quantizeQ8_0(values: Float32Array, out?: Uint8Array): Uint8Array {
   const size = rowBytes("Q8_0", values.length);
@@ -35,6 +36,9 @@ function quantizeBlock(values: Float32Array, from: number, out: Uint8Array, at: 
   // The reciprocal is of d before it is rounded to a half.
   const reciprocal = d === 0 ? 0 : Math.fround(1 / d);
   const half = toHalf(d);
+  if (!Number.isFinite(fromHalf(half))) {
+    throw new GgufError("invalid-argument", `Q8_0 cannot hold a weight of size ${largest}.`);
+  }
   out[at] = half;
   out[at + 1] = half >> 8;
   for (let j = 0; j < BLOCK; j++) {

@@ -48,6 +48,15 @@ export function decodeIQ4_NL(src: Uint8Array, at: number, out: Float32Array, to:
   scaleLevels(halfAt(src, at), src, at + 2, out, to);
 }
 
+/** The 4-bit floats, with two bits of exponent and one of mantissa. As in llama.cpp, -0 is 0. */
+const FP4_LEVELS = [0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6];
+
+/** A byte of exponent, then nibbles as in Q4_0, each a 4-bit float. */
+export function decodeMXFP4(src: Uint8Array, at: number, out: Float32Array, to: number): void {
+  const scale = 2 ** (src[at] - 127);
+  for (let j = 0; j < 32; j++) out[to + j] = FP4_LEVELS[nibble(src, at + 1, j)] * scale;
+}
+
 /** The 32 weights of 16 bytes of IQ4 nibbles. */
 export function scaleLevels(
   scale: number,

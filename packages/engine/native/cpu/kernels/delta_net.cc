@@ -50,12 +50,13 @@ void runHead(const DeltaNetArgs& args, int head, Range tokens, const float* mixe
   float* unkept = scratch.take<float>(record);
   for (int t = tokens.begin; t < tokens.end; ++t) {
     const float* row = rowOf(mixed, t - tokens.begin, channels);
-    const float* q = rowOf(row, head % args.key_heads, width);
+    const float* q = rowOf(row, keyHeadOf(args, head), width);
     const float* k = rowOf(q, args.key_heads, width);
     const float* v = rowOf(row, 2 * args.key_heads + head, width);
     const int index = t * args.heads + head;
-    const float beta = sigmoid(args.beta[index]);
-    const float decay = exactExp(args.a[head] * softplus(args.alpha[index] + args.dt_bias[head]));
+    const RatePlaces rates = ratePlaces(args, t, head);
+    const float beta = sigmoid(*rates.beta);
+    const float decay = exactExp(args.a[head] * softplus(*rates.alpha + args.dt_bias[head]));
 
     const Update update(args.deferred ? rowOf(kept, t, record) : unkept, width);
     std::copy_n(k, width, update.key);

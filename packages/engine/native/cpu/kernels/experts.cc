@@ -23,7 +23,7 @@ void route(const ExpertsArgs& args, int token) {
     if (at < args.used) routes[at] = expert;
   }
   for (int i = 0; i < args.used; ++i) shares[i] = exactExp(logits[routes[i]] - logits[routes[0]]);
-  const float total = sum(shares, args.used);
+  const float total = sum(shares, args.used) + nanUnlessFinite(sum(logits, args.bank.experts));
   for (int i = 0; i < args.used; ++i) shares[i] /= total;
 }
 

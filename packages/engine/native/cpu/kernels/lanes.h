@@ -71,6 +71,20 @@ struct Lanes {
     return _mm256_permutevar8x32_ps(blocks, Raw(indices));
 #endif
   }
+
+  /** Each lane has the first byte of its own block, for blocks of two runs in 17 bytes. */
+  template <class Format>
+  SHARED Bits leadingBytes() const {
+    static_assert(Format::kWeights == 32 && Format::kBytes == 17);
+    const uint8_t* base = step + first / 2 * Format::kBytes;
+    // Byte 17k is byte k of the kth 16 bytes, and a quad has two blocks.
+    const auto from = [&](int block) {
+      return loadQuads(base, [&](int quad) { return 32 * quad + 16 * block; });
+    };
+    const Bits places = eachLane<Bits>([](int lane) { return 0x80808000 | lane / 2; });
+    const Bits is_odd = eachLane<Bits>([](int lane) { return lane / 2 % 2 ? ~0u : 0u; });
+    return (pickInQuads(from(0), places) & ~is_odd) | (pickInQuads(from(1), places) & is_odd);
+  }
 };
 
 template <class Word>

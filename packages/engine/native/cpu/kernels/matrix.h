@@ -11,9 +11,13 @@ void multiply(const Matrix& matrix, Range rows, Uses uses);
 
 /** Rounds a group of floats to 8 bits, and gives their scale. */
 SHARED float roundGroup(const float* x, int8_t* codes) {
-  Floats largest{};
-  UNROLL for (int i = 0; i < kGroup; i += kLanes) largest = larger(magnitude(load(x + i)), largest);
-  const float peak = largestLane(largest), inverse = groupInverse(peak);
+  // Magnitudes are compared as integers, among which a NaN is the largest.
+  Ints largest{};
+  UNROLL for (int i = 0; i < kGroup; i += kLanes) {
+    const Ints bits = Ints(magnitude(load(x + i)));
+    largest = bits > largest ? bits : largest;
+  }
+  const float peak = floatFromBits(largestLane(largest)), inverse = groupInverse(peak);
 #if MORAINE_LANES == 8
   const auto words = [&](int i) { return Raw(nearest(load(x + 8 * i) * inverse)); };
   const Raw packed = _mm256_packs_epi16(_mm256_packs_epi32(words(0), words(1)),

@@ -22,7 +22,7 @@ void ngramMixBatch(const NgramMixArgs& args, Team& team, Range tokens) {
     norm(key, rowOf(args.key, first + i, width), gain(args.norm_key), width, args.epsilon);
     norm(query, residual, gain(args.norm_query), width, args.epsilon);
     const float match = dot(key, query, width) / sqrtf(width);
-    const float root = match == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(match), 1e-6f)), match);
+    const float root = match == 0 ? 0 : copysignf(sqrtf(maxOrNan(fabsf(match), 1e-6f)), match);
 
     float* u = rowOf(z, i, width);
     scale(u, rowOf(args.value, (first + i) / streams, width), sigmoid(root), width);
@@ -43,7 +43,7 @@ void ngramMixBatch(const NgramMixArgs& args, Team& team, Range tokens) {
 /** Offers a logit to a bucket's sorted list. Ids come in rising order. */
 void offer(int32_t* ids, float* best, int id, float logit) {
   int at = kBucketDepth;
-  while (at > 0 && (ids[at - 1] < 0 || logit > best[at - 1])) --at;
+  while (at > 0 && (ids[at - 1] < 0 || logit > best[at - 1] || isnan(logit))) --at;
   for (; at < kBucketDepth; ++at) {
     std::swap(ids[at], id);
     std::swap(best[at], logit);
@@ -74,6 +74,14 @@ void run(const GateArgs& args, Team& team) {
   constexpr int kPiece = 8192;
   team.split(args.count, kPiece, [&](Range range, Scratch&) {
     gate(args.out + range.begin, args.gate + range.begin, args.up + range.begin, range.size());
+  });
+}
+
+void run(const PickArgs& args, Team& team) {
+  team.each(args.tokens, args.width, [&](int t, Scratch&) {
+    const float* x = rowOf(args.x, t, args.x_width);
+    float* out = rowOf(args.out, t, args.width);
+    for (int i = 0; i < args.width; ++i) out[i] = x[static_cast<int>(args.columns[i])];
   });
 }
 
@@ -113,7 +121,7 @@ void run(const CandidatesArgs& args, Team& team) {
     for (int first = i % kPieces * kTogether; first < args.vocabulary; first += kBuckets) {
       for (int bucket = 0; bucket < std::min(kTogether, args.vocabulary - first); ++bucket) {
         const int id = first + bucket, list = bucket * kBucketDepth;
-        if (logits[id] > best[list + kBucketDepth - 1] || id < kBuckets * kBucketDepth) {
+        if (!(logits[id] <= best[list + kBucketDepth - 1]) || id < kBuckets * kBucketDepth) {
           offer(ids + list, best + list, id, logits[id]);
         }
       }

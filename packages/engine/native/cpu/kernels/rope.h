@@ -12,7 +12,7 @@ class Rotation {
       : rope_(rope), cos_(scratch.take<float>(rope.pairs)), sin_(scratch.take<float>(rope.pairs)) {
     for (int i = 0; i < rope.pairs; ++i) {
       const float angle = static_cast<float>(position) * rope.frequencies[i];
-      cos_[i] = cosf(angle), sin_[i] = sinf(angle);
+      cos_[i] = rope.magnitude * cosf(angle), sin_[i] = rope.magnitude * sinf(angle);
     }
   }
 

@@ -81,7 +81,8 @@ inline void gate(float* out, const float* gates, const float* ups, int count) {
 /** A null gain means no norm. `out` may be x. */
 inline void norm(float* out, const float* x, const float* gain, int width, float epsilon) {
   if (!gain) return scale(out, x, 1.0f, width);
-  const float inverse = 1.0f / sqrtf(dot(x, x, width) / width + epsilon);
+  const float squares = dot(x, x, width);
+  const float inverse = 1.0f / sqrtf(squares / width + epsilon) + nanUnlessFinite(squares);
   map(out, width, [&](Floats x, Floats gain) { return x * inverse * gain; }, x, gain);
 }
 

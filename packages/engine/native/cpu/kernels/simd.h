@@ -103,7 +103,7 @@ SHARED Floats magnitude(Floats x) { return Floats(Bits(x) & 0x7fffffff); }
 #ifdef WIDE
 
 SHARED Floats fma(Floats a, Floats b, Floats c) { return WIDE(fmadd_ps)(a, b, c); }
-/** Both give b if a is not a number. */
+/** Both give b if either is not a number. */
 SHARED Floats larger(Floats a, Floats b) { return WIDE(max_ps)(a, b); }
 SHARED Floats smaller(Floats a, Floats b) { return WIDE(min_ps)(a, b); }
 SHARED Ints nearest(Floats x) { return Ints(WIDE(cvtps_epi32)(x)); }
@@ -158,13 +158,18 @@ SHARED Quad quadOf(Floats x) {
 #endif
 }
 
-SHARED float largestLane(Floats x) {
-  const auto larger = [](Quad a, Quad b) { return a > b ? a : b; };
-  Quad quad = quadOf<0>(x);
-  if constexpr (kLanes > 4) quad = larger(quad, quadOf<1>(x));
-  if constexpr (kLanes > 8) quad = larger(quad, larger(quadOf<2>(x), quadOf<3>(x)));
-  quad = larger(quad, Quad{quad[2], quad[3], quad[0], quad[1]});
-  return larger(quad, Quad{quad[1], quad[0], quad[3], quad[2]})[0];
+/** Of floats or of integers. */
+template <class Vector>
+SHARED auto largestLane(Vector lanes) {
+  using IntQuad = int32_t __attribute__((vector_size(16)));
+  using Four = std::conditional_t<std::is_same_v<Vector, Floats>, Quad, IntQuad>;
+  const auto larger = [](Four a, Four b) { return a > b ? a : b; };
+  const Floats x = Floats(lanes);
+  Four quad = Four(quadOf<0>(x));
+  if constexpr (kLanes > 4) quad = larger(quad, Four(quadOf<1>(x)));
+  if constexpr (kLanes > 8) quad = larger(quad, larger(Four(quadOf<2>(x)), Four(quadOf<3>(x))));
+  quad = larger(quad, Four{quad[2], quad[3], quad[0], quad[1]});
+  return larger(quad, Four{quad[1], quad[0], quad[3], quad[2]})[0];
 }
 
 /** The running sums of exact.h. */
@@ -187,7 +192,7 @@ SHARED float join(const Sums& sums) { return join(sums, sums, sums, sums)[0]; }
 
 /** exactExp, step for step. */
 SHARED Floats exp(Floats x) {
-  x = smaller(larger(x, splat(-87.0f)), splat(87.0f));
+  x = smaller(splat(87.0f), larger(splat(-87.0f), x));
   const Ints power = nearest(x * 1.44269504f);
   const Floats n = toFloats(power);
   const Floats r = fma(n, splat(-1.42860677e-6f), fma(n, splat(-0.693145752f), x));

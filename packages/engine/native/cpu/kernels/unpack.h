@@ -62,6 +62,13 @@ MORAINE_UNPACKER(IQ4_NL, = kSignedCodes) {
   return {lookUp(nibbles(lanes, 2, IQ4_NL::kBytes), nonLinearLevels()), lanes.halves<IQ4_NL>(0)};
 }
 
+/** Codes are the doubled levels plus 12. */
+MORAINE_UNPACKER(MXFP4, {12, 24}) {
+  const Words levels{{0x0f0e0d0c, 0x18141210, 0x090a0b0c, 0x00040608}};
+  return {lookUp(nibbles(lanes, 1, MXFP4::kBytes), levels),
+          Floats(MXFP4::scaleBits(lanes.leadingBytes<MXFP4>()))};
+}
+
 MORAINE_UNPACKER(IQ4_XS, = kSignedCodes) {
   const Bits low = lanes.word(4) >> lanes.of([](int run) { return run / 2 * 4; }) & 15;
   const Bits high = lanes.word(0) >> lanes.of([](int run) { return 16 + run / 2 * 2; }) & 3;

@@ -77,19 +77,34 @@ SHARED Bits xxsSigns(const Lanes& lanes, Bits word) {
   return evenSigns(own, own >> 7);
 }
 
-/** Levels 0, 1 and 3 stand for 0, 1 and -1, and bit 3 moves them down. Codes are eighths plus 9. */
-MORAINE_UNPACKER(IQ1_M, {9, 18}) {
+/** Levels 0, 1 and 3 stand for 0, 1 and -1. The top bit of `down` becomes bit 3 of each. */
+SHARED Bits iq1Entry(Bits low, Bits high, Bits down) {
   static constexpr auto kLevels = packLevels(kIq1Grid, 0);
+  return gather(kLevels.data(), low | (high & 7) << 8) | (Bits(Ints(down) >> 31) & 0x88888888);
+}
+
+/** Codes are eighths plus 9. */
+SHARED Codes iq1Codes(Bits first, Bits second) {
+  return lookUp(splitLevels(first, second), {{0x0200120a, 0, 0x00001008, 0}});
+}
+
+MORAINE_UNPACKER(IQ1_S, {9, 18}) {
+  const Bits own_pair = lanes.of([](int run) { return 0x80800100 + run / 2 * 0x0202; });
+  const Bits low = lanes.shorts(2), extra = pickInQuads(lanes.quads(34, 0), own_pair);
+  const Bits high = extra >> lanes.of([](int run) { return run % 2 * 6; });
+  return {
+      iq1Codes(iq1Entry(low & 255, high, extra << 16), iq1Entry(low >> 8, high >> 3, extra << 16)),
+      oddScale(lanes.half(0), 0.125f, extra >> 12 & 7)};
+}
+
+MORAINE_UNPACKER(IQ1_M, {9, 18}) {
   const Bits low = lanes.shorts(0), extra = lanes.bytes(32, [](int run) { return run; });
-  const auto entry = [&](Bits index, Bits nibble) {
-    const Bits levels = gather(kLevels.data(), index | (nibble & 7) << 8);
-    return levels | (Bits(Ints(nibble << 28) >> 31) & 0x88888888);
-  };
-  const Codes levels = splitLevels(entry(low & 255, extra), entry(low >> 8, extra >> 4));
+  const Codes codes = iq1Codes(iq1Entry(low & 255, extra, extra << 28),
+                               iq1Entry(low >> 8, extra >> 4, extra << 24));
   const Bits words = pickWords(lanes, lanes.quads(40, 0), [](int run) { return 2 + run / 8; });
   const Bits step = words >> lanes.of([](int run) { return run / 4 % 2 * 16 + run % 4 * 3; }) & 7;
   const Floats d = fromHalves(Halves{} + static_cast<uint16_t>(IQ1_M::scaleBits(lanes.step)));
-  return {lookUp(levels, {{0x0200120a, 0, 0x00001008, 0}}), oddScale(d, 0.125f, step)};
+  return {codes, oddScale(d, 0.125f, step)};
 }
 
 MORAINE_UNPACKER(IQ2_XXS, {43, 86}) {

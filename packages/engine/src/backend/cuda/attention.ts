@@ -1,5 +1,6 @@
 // The launches of attention: fill the caches, choose blocks, attend, join the splits.
 
+import { KV_FORMATS } from "../../model/blueprint.ts";
 import type { Arena } from "../../ops/memory.ts";
 import { MAX_WINDOW, type Operations } from "../../ops/operations.ts";
 import type { Activations } from "./activations.ts";
@@ -22,6 +23,8 @@ export function attention(
   window?: { written: Activations | null },
 ): KernelCall[] {
   const { tokens, heads, kvHeads, width, indexer, out } = op;
+  const remedy = "its attention multiplies in F16, so use --kv f16, or --device cpu";
+  requireOnCuda(op.keys.format !== KV_FORMATS.f32.format, "--kv f32", remedy);
   requireOnCuda([64, 128, 256].includes(width), `an attention head width of ${width}`);
   requireOnCuda(heads <= 16 * kvHeads, "a key head with more than 16 query heads");
   const [indexHeads, indexWidth] = [indexer?.heads ?? 0, indexer?.width ?? 0];

@@ -3,9 +3,9 @@
 import { EngineError } from "../../errors.ts";
 import type { Operations } from "../../ops/operations.ts";
 
-export function requireOnCuda(holds: boolean, feature: string): void {
+export function requireOnCuda(holds: boolean, feature: string, remedy = "use --device cpu"): void {
   if (holds) return;
-  throw new EngineError("unsupported", `${feature} is not supported on CUDA; use --device cpu`);
+  throw new EngineError("unsupported", `${feature} is not supported on CUDA; ${remedy}`);
 }
 
 export function requireDeltaShape({ width, taps }: Operations["DeltaNet"]): void {

@@ -136,7 +136,7 @@ export class PrefillRecorder implements Recorder {
 
   private project(op: Operations["Project"]): Step[] {
     if (op.matrices.some(({ rows, columns }) => rows * columns > MOST_CONVERTED_WEIGHTS)) {
-      return [project(op, floatsOnly(op.x), this.gpu?.device)];
+      return project(op, floatsOnly(op.x), this.gpu?.device);
     }
     const { rounded, step } = this.toBf16(op.x);
     return [step, ...this.gemm(rounded, op.matrices, op.outs)];

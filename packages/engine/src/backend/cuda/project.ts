@@ -1,9 +1,11 @@
-// The launch of project.cu.
+// The launches of project.cu.
 
 import type { CudaDevice } from "@moraine/cuda-runtime";
+import { rowBytes } from "@moraine/gguf";
+import { offsetBy, tensorAt } from "../../ops/memory.ts";
 import type { Matrix, Operations, Residual } from "../../ops/operations.ts";
 import { sum } from "../../plan/sizes.ts";
-import type { Activations } from "./activations.ts";
+import { floatsOnly, type Activations } from "./activations.ts";
 import type { KernelCall } from "./kernels.ts";
 import {
   bytesOf,
@@ -21,6 +23,10 @@ const FEW_WARPS = 12;
 const NEIGHBOUR_BYTES = 40 * 1024;
 /** About what reaches a multiprocessor while the previous kernel runs. */
 const EARLY_BYTES = 64 * 1024;
+/** About what a row has in each panel, so that several warps' rows fit beside the input. */
+const PANEL_BYTES = 8 * 1024;
+/** A whole number of blocks in every format. */
+const PANEL_STEP = 256;
 
 type Card = Pick<CudaDevice, "multiprocessors" | "sharedBytesPerBlock">;
 
@@ -28,13 +34,16 @@ type Card = Pick<CudaDevice, "multiprocessors" | "sharedBytesPerBlock">;
 const ANY_CARD: Card = { multiprocessors: 64, sharedBytesPerBlock: SHARED_BYTES };
 
 function passesOf(matrix: Matrix, tokens: number) {
-  // Two rows to a warp share their inputs, but a short matrix needs all the warps it can get.
-  const lanes = lanesFor(matrix, 5, matrix.rows > 1024 ? 16 : 32);
+  const ownBytes = rowBytes(matrix.type, matrix.columns);
+  // Two rows to a warp share their inputs, but a short matrix needs all the warps it can get. The
+  // rows of a panel do not touch, so a warp loads one at a time.
+  const isPanel = ownBytes < matrix.rowBytes;
+  const lanes = isPanel ? 32 : lanesFor(matrix, 5, matrix.rows > 1024 ? 16 : 32);
   const rows = 32 / lanes;
   // Each token costs a weight about as much as a tenth of a byte takes to load.
-  const cost = rows * (matrix.rowBytes + (Math.min(tokens - 1, 3) * matrix.columns) / 10);
-  const bytes = loadedBytes(rows * matrix.rowBytes);
-  return { matrix, lanes, count: Math.ceil(matrix.rows / rows), bytes, cost, blocks: 1 };
+  const cost = rows * (ownBytes + (Math.min(tokens - 1, 3) * matrix.columns) / 10);
+  const [count, passBytes] = [Math.ceil(matrix.rows / rows), rows * ownBytes];
+  return { matrix, lanes, count, passBytes, bytes: loadedBytes(passBytes), cost, blocks: 1 };
 }
 
 /** What its slowest block takes. A last round of few warps is bound by latency, not by its work. */
@@ -56,11 +65,11 @@ function shareOut({ matrices, tokens }: Operations["Project"], blocks: number) {
   return shares;
 }
 
-export function project(
+function launch(
   op: Operations["Project"],
   x: Activations,
-  card: Card = ANY_CARD,
-  residual: Residual | null = null,
+  card: Card,
+  residual: Residual | null,
 ): KernelCall {
   const shares = shareOut(op, card.multiprocessors);
   // A tile of more tokens is only worth it with room for as many warps.
@@ -68,7 +77,7 @@ export function project(
     most(shares, ({ matrix, bytes }) => inputBytes(matrix, tile) + tile * bytes),
   );
   const room = Math.max(SHARED_BYTES, card.sharedBytesPerBlock - NEIGHBOUR_BYTES);
-  const tilings = shares.map(({ matrix, lanes, count, bytes, blocks }, i) => {
+  const tilings = shares.map(({ matrix, lanes, count, passBytes, bytes, blocks }, i) => {
     const input = inputBytes(matrix, tile);
     const places = Math.floor((room - input) / bytes);
     const passes = Math.ceil(count / blocks);
@@ -76,7 +85,7 @@ export function project(
     const depth = passes > warps && places >= 2 * warps ? 2 : 1;
     const firstBlock = sum(shares.slice(0, i).map((share) => share.blocks));
     const [early, sharedBytes] = [Math.ceil(EARLY_BYTES / bytes), input + depth * warps * bytes];
-    return { lanes, warps, firstBlock, blocks, depth, early, sharedBytes };
+    return { lanes, warps, firstBlock, blocks, depth, early, passBytes, sharedBytes };
   });
   return {
     kernel: `project/project_${tile}`,
@@ -87,4 +96,37 @@ export function project(
     sharedBytes: most(tilings, ({ sharedBytes }) => sharedBytes),
     reads: bytesOf(op.matrices),
   };
+}
+
+/** Whether one token's input and one warp's rows fit in shared memory, on every card. */
+const fitsWhole = (matrix: Matrix): boolean =>
+  inputBytes(matrix, 1) + passesOf(matrix, 1).bytes <= SHARED_BYTES;
+
+/** A matrix cut into panels of columns, each with the entries of x that it multiplies. */
+function panelsOf(matrix: Matrix, x: Activations): [Matrix, Activations][] {
+  const steps = Math.ceil(matrix.columns / PANEL_STEP);
+  const width = PANEL_STEP * Math.ceil(steps / Math.ceil(matrix.rowBytes / PANEL_BYTES));
+  return Array.from({ length: Math.ceil(matrix.columns / width) }, (_, i) => {
+    const data = offsetBy(matrix.data, rowBytes(matrix.type, i * width));
+    const columns = Math.min(width, matrix.columns - i * width);
+    const values = tensorAt(offsetBy(x.values, 4 * i * width), x.values.rows, x.width);
+    return [{ ...matrix, data, columns }, floatsOnly(values)];
+  });
+}
+
+/** One launch; or if some rows are too long, one for each panel, which adds to those before it. */
+export function project(
+  op: Operations["Project"],
+  x: Activations,
+  card: Card = ANY_CARD,
+  residual: Residual | null = null,
+): KernelCall[] {
+  if (op.matrices.every(fitsWhole)) return [launch(op, x, card, residual)];
+  return op.matrices.flatMap((matrix, m) => {
+    const outs = residual ? [] : [op.outs[m]];
+    const sofar = residual ?? { data: outs[0], gains: null, streams: 1, scale: 1 };
+    return panelsOf(matrix, x).map(([panel, input], i) =>
+      launch({ ...op, matrices: [panel], outs, count: 1 }, input, card, i > 0 ? sofar : residual),
+    );
+  });
 }

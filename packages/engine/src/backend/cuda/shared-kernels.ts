@@ -18,7 +18,7 @@ function ngramMix(op: Operations["NgramMix"], scratch: Arena): KernelCall[] {
 }
 
 type SharedOperation =
-  "Embed" | "Norm" | "Gate" | "NgramMix" | "Remember" | "DraftInput" | "Candidates";
+  "Embed" | "Norm" | "Gate" | "Pick" | "NgramMix" | "Remember" | "DraftInput" | "Candidates";
 
 export function sharedLowerings(scratch: Arena): { [Name in SharedOperation]: Lowering<Name> } {
   const blocks = (...grid: KernelCall["grid"]) => ({ grid, threads: 256 });
@@ -33,6 +33,10 @@ export function sharedLowerings(scratch: Arena): { [Name in SharedOperation]: Lo
     Gate: (args) => [
       { kernel: "rows/gate_rows", struct: "GateArgs", args, ...threadEach(args.count) },
     ],
+    Pick(args) {
+      const shape = threadEach(args.tokens * args.width);
+      return [{ kernel: "rows/pick_columns", struct: "PickArgs", args, ...shape }];
+    },
     NgramMix: (args) => ngramMix(args, scratch),
     Remember: remember,
     DraftInput: (args) => [

@@ -2,7 +2,7 @@
 // The threads to a row fix the order of its sum, so they depend on the matrix alone, never on the
 // window or the card.
 
-import { blockFormat, type TensorType } from "@moraine/gguf";
+import { blockFormat, rowBytes, type TensorType } from "@moraine/gguf";
 import { alignUp } from "../../ops/memory.ts";
 import type { Matrix } from "../../ops/operations.ts";
 import { sum } from "../../plan/sizes.ts";
@@ -15,7 +15,7 @@ const WIDE_SLICES = new Set<TensorType>(["Q2_0", "Q2_K", "Q3_K", "Q6_K"]);
 export const isFloat = ({ type }: Matrix): boolean => blockFormat(type).weights === 1;
 
 export const bytesOf = (matrices: readonly Matrix[]): number =>
-  sum(matrices.map(({ rows, rowBytes }) => rows * rowBytes));
+  sum(matrices.map(({ type, rows, columns }) => rows * rowBytes(type, columns)));
 
 export const most = <T>(items: readonly T[], of: (item: T) => number): number =>
   Math.max(...items.map(of));

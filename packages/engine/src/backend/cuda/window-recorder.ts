@@ -74,10 +74,10 @@ export class WindowRecorder implements Recorder {
     this.stamps = scratch.reserve(8 * MAX_STAMPS);
     this.lowerings = {
       ...sharedLowerings(scratch),
-      Project: (op) => [project(op, this.activations(op.x), gpu?.device)],
+      Project: (op) => project(op, this.activations(op.x), gpu?.device),
       ProjectAdd: ({ matrix, residual, ...rest }) => {
         const op = { ...rest, matrices: [matrix], outs: [], count: 1 };
-        return [project(op, this.activations(op.x), gpu?.device, residual)];
+        return project(op, this.activations(op.x), gpu?.device, residual);
       },
       HyperMix: (op) => hyperMix(op, this.activations(op.out), scratch),
       Attention: (op) => attention(op, scratch, { written: op.out && this.activations(op.out) }),

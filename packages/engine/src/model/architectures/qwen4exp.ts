@@ -3,7 +3,7 @@
 import type { DraftLayer, Rope } from "../../ops/operations.ts";
 import type { Table } from "../blueprint.ts";
 import type { Draft, Layer, Model } from "../model.ts";
-import { attention, rotaryPositions } from "../parts/attention.ts";
+import { attention } from "../parts/attention.ts";
 import {
   epsilonOf,
   isRecurrent,
@@ -16,7 +16,10 @@ import { hyperConnection, streamsOf } from "../parts/connections.ts";
 import { deltaNet } from "../parts/delta-net.ts";
 import { feedForward } from "../parts/feed-forward.ts";
 import { ngramPrelude, ngramTable } from "../parts/ngram.ts";
+import { rotaryPositions } from "../parts/rope.ts";
 import type { Weights } from "../weights.ts";
+import type { Architecture } from "./architecture.ts";
+import { QWEN35_SAMPLING } from "./qwen35.ts";
 
 function block(weights: Weights, index: number, rope: Rope): Layer {
   const { meta } = weights;
@@ -26,8 +29,8 @@ function block(weights: Weights, index: number, rope: Rope): Layer {
   return {
     toMixer: hyperConnection(weights, "hc_attn"),
     mixer: recurrent
-      ? deltaNet(weights, "sigmoid")
-      : attention(weights, { rope, gated: true, ratio }),
+      ? deltaNet(weights, { gate: "sigmoid" })
+      : attention(weights, index, { rope, gated: true, ratio }),
     toFeedForward: hyperConnection(weights, "hc_ffn"),
     feedForward: feedForward(weights),
   };
@@ -57,7 +60,7 @@ function draftBlock(file: Weights, embedding: Table, rope: Rope): Draft {
   };
 }
 
-export function qwen4exp(weights: Weights, draftFile?: Weights): Model {
+function build(weights: Weights, draftFile?: Weights): Model {
   const { meta } = weights;
   const { embedding, head } = vocabulary(weights);
   const rope = rotaryPositions(weights);
@@ -83,3 +86,5 @@ export function qwen4exp(weights: Weights, draftFile?: Weights): Model {
     draft: draftFile && draftBlock(draftFile, embedding, rope),
   };
 }
+
+export const qwen4exp: Architecture = { build, drafts: true, sampling: QWEN35_SAMPLING };

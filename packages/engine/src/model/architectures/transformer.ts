@@ -2,11 +2,13 @@
 // Granite's three scales are 1 in the others.
 
 import type { Model } from "../model.ts";
-import { attention, rotaryPositions } from "../parts/attention.ts";
+import { attention } from "../parts/attention.ts";
 import { trunk, vocabulary } from "../parts/common.ts";
 import { plainConnection } from "../parts/connections.ts";
 import { feedForward } from "../parts/feed-forward.ts";
+import { rotaryPositions } from "../parts/rope.ts";
 import type { Weights } from "../weights.ts";
+import { GENERAL_SAMPLING, type Architecture } from "./architecture.ts";
 
 function transformer(weights: Weights, ropePairs: { adjacent: boolean }): Model {
   const { meta } = weights;
@@ -17,9 +19,9 @@ function transformer(weights: Weights, ropePairs: { adjacent: boolean }): Model 
     ...vocabulary(weights),
     embeddingScale: meta.positive("embedding_scale", 1),
     streams: 1,
-    layers: trunk(weights, (layer) => ({
+    layers: trunk(weights, (layer, index) => ({
       toMixer: plainConnection(layer, "attn_norm", { outputScale }),
-      mixer: attention(layer, { rope }),
+      mixer: attention(layer, index, { rope }),
       toFeedForward: plainConnection(layer, "ffn_norm", { outputScale }),
       feedForward: feedForward(layer),
     })),
@@ -27,5 +29,12 @@ function transformer(weights: Weights, ropePairs: { adjacent: boolean }): Model 
   };
 }
 
-export const qwen3 = (weights: Weights): Model => transformer(weights, { adjacent: false });
-export const llama = (weights: Weights): Model => transformer(weights, { adjacent: true });
+export const qwen3: Architecture = {
+  build: (weights) => transformer(weights, { adjacent: false }),
+  sampling: GENERAL_SAMPLING,
+};
+
+export const llama: Architecture = {
+  build: (weights) => transformer(weights, { adjacent: true }),
+  sampling: GENERAL_SAMPLING,
+};

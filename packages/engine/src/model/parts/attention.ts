@@ -1,11 +1,9 @@
 // The attention mixer: dense, or sparse behind an indexer that chooses blocks of positions.
 
-import { format } from "node:util";
 import type { AttentionLayer, IndexerLayer, Matrix, Rope } from "../../ops/operations.ts";
-import type { Hyperparameters } from "../hyperparameters.ts";
 import type { Mixer } from "../model.ts";
 import type { Weights } from "../weights.ts";
-import { epsilonOf, widthOf } from "./common.ts";
+import { epsilonOf, headWidthOf, kvHeadsOf, widthOf } from "./common.ts";
 
 interface AttentionOptions {
   readonly rope: Rope;
@@ -13,28 +11,6 @@ interface AttentionOptions {
   readonly gated?: boolean;
   /** Positions to a block of the indexer; 0 attends to everything. */
   readonly ratio?: number;
-}
-
-const headWidthOf = (meta: Hyperparameters): number =>
-  meta.size("attention.key_length", widthOf(meta) / meta.size("attention.head_count"));
-
-/** As in llama.cpp, a factor with no type scales linearly, and a factor of 0 stands for none. */
-function refuseRopeScaling(meta: Hyperparameters): void {
-  const type = meta.get("rope.scaling.type") ?? "linear";
-  const factor = meta.get("rope.scaling.factor") ?? meta.get("rope.scale_linear") ?? 1;
-  const isPlain = type === "none" || (type === "linear" && (factor === 0 || factor === 1));
-  const remedy = "use a file of the model with its original context";
-  meta.support(isPlain, `RoPE scaling (${format(type)}, by ${format(factor)})`, remedy);
-  meta.support((meta.get("rope.scaling.attn_factor") ?? 1) === 1, "RoPE's attn_factor", remedy);
-}
-
-export function rotaryPositions({ meta, blueprint }: Weights, { adjacent = false } = {}): Rope {
-  refuseRopeScaling(meta);
-  const pairs = meta.size("rope.dimension_count", headWidthOf(meta)) / 2;
-  meta.check(Number.isInteger(pairs) && 2 * pairs <= headWidthOf(meta), "RoPE does not fit a head");
-  const base = meta.positive("rope.freq_base", 10_000);
-  const frequencies = new Float32Array(pairs).map((_, i) => base ** (-i / pairs));
-  return { frequencies: blueprint.vector(pairs, frequencies), pairs, adjacent };
 }
 
 function blockIndexer(
@@ -67,19 +43,21 @@ function blockIndexer(
   };
 }
 
-export function attention(weights: Weights, options: AttentionOptions): Mixer {
+export function attention(weights: Weights, index: number, options: AttentionOptions): Mixer {
   const { meta, blueprint } = weights;
   const { rope, gated = false, ratio = 0 } = options;
   const heads = meta.size("attention.head_count");
-  const kvHeads = meta.size("attention.head_count_kv", heads);
+  const kvHeads = kvHeadsOf(meta, index);
   const width = headWidthOf(meta);
   meta.support(meta.get("attention.causal") !== false, "attention that looks ahead");
   meta.check(heads % kvHeads === 0, "the key heads do not divide the query heads");
   meta.support(width % 32 === 0, "an attention head width that is no multiple of 32");
 
-  const toQ = weights.matrix("attn_q", widthOf(meta), (gated ? 2 : 1) * heads * width);
-  const toK = weights.matrix("attn_k", widthOf(meta), kvHeads * width);
-  const toV = weights.matrix("attn_v", widthOf(meta), kvHeads * width);
+  const [toQ, toK, toV] = weights.parts("attn_qkv", widthOf(meta), [
+    ["attn_q", (gated ? 2 : 1) * heads * width],
+    ["attn_k", kvHeads * width],
+    ["attn_v", kvHeads * width],
+  ]);
   const toOutput = weights.matrix("attn_output", heads * width, widthOf(meta));
   const indexer = ratio ? blockIndexer(weights, ratio, rope) : null;
   const normed = weights.has("attn_q_norm");

@@ -25,11 +25,29 @@ export function trunk<Layer>(
   return Array.from({ length: trunkLength(weights.meta) }, (_, i) => layer(weights.layer(i), i));
 }
 
+export const headWidthOf = (meta: Hyperparameters): number =>
+  meta.size("attention.key_length", widthOf(meta) / meta.size("attention.head_count"));
+
+const KV_HEADS = "attention.head_count_kv";
+
+/** Ollama's files list the key heads by layer, with 0 for a recurrent one. */
+function listedKvHeads(meta: Hyperparameters, layer: number): number | undefined {
+  if (!Array.isArray(meta.get(KV_HEADS))) return undefined;
+  return Number(meta.integers(KV_HEADS, layer + 1)[layer]);
+}
+
+export function kvHeadsOf(meta: Hyperparameters, layer: number): number {
+  return listedKvHeads(meta, layer) ?? meta.size(KV_HEADS, meta.size("attention.head_count"));
+}
+
 export function isRecurrent(meta: Hyperparameters, layer: number): boolean {
+  const interval = meta.size("full_attention_interval", 4);
   if (meta.get("attention.recurrent_layers") !== undefined) {
     return meta.integers("attention.recurrent_layers", layer + 1)[layer] !== 0n;
   }
-  return (layer + 1) % meta.size("full_attention_interval", 4) !== 0;
+  const kvHeads = meta.get(KV_HEADS);
+  if (Array.isArray(kvHeads) && kvHeads.includes(0)) return listedKvHeads(meta, layer) === 0;
+  return (layer + 1) % interval !== 0;
 }
 
 export function vocabulary(weights: Weights): { embedding: Table; head: Matrix } {

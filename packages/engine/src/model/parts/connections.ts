@@ -35,7 +35,7 @@ export function hyperConnection(
   const [width, streams] = [widthOf(meta), streamsOf(weights)];
   const [wide, rank] = [streams * width, meta.size("hyper_connection.low_rank")];
   const [down, inject] = writes
-    ? weights.storedPair(`${name}_down_inject`, wide, [
+    ? weights.storedParts(`${name}_down_inject`, wide, [
         [`${name}_down`, rank],
         [`${name}_inject`, streams],
       ])
