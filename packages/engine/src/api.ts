@@ -5,12 +5,10 @@ import type { Generation } from "./chat/reply.ts";
 import type { ChatRequest, CompletionRequest } from "./chat/request.ts";
 import type { LoadHooks, RuntimeOptions } from "./options.ts";
 import type { MemoryPlan } from "./plan/memory-plan.ts";
+import type { SavingOptions } from "./reuse/options.ts";
 import type { Counters, Profile } from "./sequence/contract.ts";
 
-export interface LoadOptions extends RuntimeOptions, LoadHooks {
-  /** RAM for saved conversations; 0 turns saving off. Default: 8, or an eighth of RAM if less. */
-  promptCacheGib?: number;
-}
+export interface LoadOptions extends RuntimeOptions, SavingOptions, LoadHooks {}
 
 export interface EngineCounters extends Counters {
   promptCache: { checkpoints: number; bytes: number };
@@ -47,7 +45,7 @@ export interface BenchRun extends Profile {
 }
 
 /**
- * A loaded model. Requests run one at a time, in the order in which they start. A caller's mistake
+ * A loaded model. Up to `parallel` requests run at once, and the others wait. A caller's mistake
  * is an `EngineError`, thrown by `chat` or `complete` before any work.
  */
 export interface Engine extends AsyncDisposable {
@@ -55,6 +53,8 @@ export interface Engine extends AsyncDisposable {
   readonly name: string;
   readonly contextLength: number;
   readonly vocabularySize: number;
+  /** The most requests that run at once. */
+  readonly parallel: number;
   readonly plan: MemoryPlan;
   /** Set once the device has failed. Every later request rejects with it. */
   readonly failure: Error | undefined;
@@ -76,6 +76,6 @@ export interface Engine extends AsyncDisposable {
   counters(): EngineCounters;
   /** For each layer and expert, 1 if the expert is in a slot. It never waits for the model. */
   expertMap(): { layers: number; experts: number; inSlot: Uint8Array };
-  /** Stops the running request, rejects the waiting ones, and frees the model. */
+  /** Stops all requests, writes the conversations to their folder if any, and frees the model. */
   dispose(): Promise<void>;
 }

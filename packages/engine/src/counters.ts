@@ -2,17 +2,24 @@
 
 import type { Counters } from "./sequence/contract.ts";
 
-function subtract<T extends Record<string, number>>(after: T, before: T): T {
-  const entries = Object.entries(after).map(([name, value]) => [name, value - before[name]]);
-  return Object.fromEntries(entries) as T;
+type Groups = Record<string, Record<string, number>>;
+
+/** Combines every total of `a` with its like in `b`. `slots` is no total, and is `b`'s. */
+export function combineCounters(
+  a: Counters,
+  b: Counters,
+  combine: (a: number, b: number) => number,
+): Counters {
+  const result = structuredClone(b);
+  for (const [name, group] of Object.entries(result as unknown as Groups)) {
+    for (const key in group) group[key] = combine((a as unknown as Groups)[name][key], group[key]);
+  }
+  result.cache.slots = b.cache.slots;
+  return result;
 }
 
 export function countersSince(before: Counters, after: Counters): Counters {
-  return {
-    cache: { ...subtract(after.cache, before.cache), slots: after.cache.slots },
-    hc: subtract(after.hc, before.hc),
-    draft: subtract(after.draft, before.draft),
-  };
+  return combineCounters(before, after, (earlier, later) => later - earlier);
 }
 
 export function perSecond(count: number, milliseconds: number): number {

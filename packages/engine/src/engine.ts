@@ -1,6 +1,5 @@
-// The engine over a loaded runtime: it checks a request, waits for its turn, and runs it.
+// The engine over a loaded runtime: it checks a request, and hands it to the scheduler.
 
-import { totalmem } from "node:os";
 import type { BenchOptions, BenchRun, Engine, EngineCounters, LogitsOptions } from "./api.ts";
 import { bench } from "./bench.ts";
 import { checkTokens } from "./chat/check-request.ts";
@@ -12,20 +11,19 @@ import type { Generation, Reply, ReplyEvent } from "./chat/reply.ts";
 import type { ChatRequest, CompletionRequest, GenerationOptions } from "./chat/request.ts";
 import { EngineError } from "./errors.ts";
 import type { MemoryPlan } from "./plan/memory-plan.ts";
-import { GIB } from "./plan/sizes.ts";
-import { PromptCache } from "./reuse/prompt-cache.ts";
-import type { Runtime } from "./sequence/contract.ts";
+import type { CacheOptions } from "./reuse/prompt-cache.ts";
+import { Requests } from "./scheduler/requests.ts";
+import { Scheduler } from "./scheduler/scheduler.ts";
+import type { Runtime, Sequence } from "./sequence/contract.ts";
 import type { Tokenizer } from "./text/tokenizer.ts";
 import type { Metadata } from "./text/vocabulary.ts";
-import { Turns } from "./turns.ts";
 
 interface EngineParts {
   name: string;
   runtime: Runtime;
   metadata: Metadata;
   tokenizer: Tokenizer | undefined;
-  promptCacheGib?: number;
-  log?: (message: string) => void;
+  cache: CacheOptions;
   /** Called last, when the runtime is gone. */
   onDisposed?: () => Promise<void> | void;
 }
@@ -34,45 +32,38 @@ export class LoadedEngine implements Engine {
   readonly name: string;
   readonly contextLength: number;
   readonly vocabularySize: number;
+  readonly parallel: number;
   readonly plan: MemoryPlan;
   readonly #runtime: Runtime;
   readonly #prompter: Prompter | undefined;
-  readonly #cache: PromptCache;
-  readonly #turns = new Turns();
+  readonly #requests = new Requests();
+  readonly #scheduler: Scheduler;
   readonly #onDisposed: EngineParts["onDisposed"];
   #disposal: Promise<void> | undefined;
 
-  constructor({
-    name,
-    runtime,
-    metadata,
-    tokenizer,
-    promptCacheGib,
-    log,
-    onDisposed,
-  }: EngineParts) {
+  constructor({ name, runtime, metadata, tokenizer, cache, onDisposed }: EngineParts) {
     this.name = name;
     this.contextLength = runtime.contextLength;
     this.vocabularySize = runtime.vocabularySize;
+    this.parallel = runtime.sequences.length;
     this.plan = runtime.plan;
     this.#runtime = runtime;
     this.#prompter = tokenizer && new Prompter(tokenizer, metadata, runtime);
-    const budget = promptCacheGib === undefined ? defaultCacheBytes() : promptCacheGib * GIB;
-    this.#cache = new PromptCache(runtime.sequence, budget, harmless(log));
+    this.#scheduler = new Scheduler(runtime, cache, (error) => this.#requests.report(error));
     this.#onDisposed = onDisposed;
   }
 
   get failure(): Error | undefined {
-    return this.#turns.failure;
+    return this.#requests.failure;
   }
 
   async chat(request: ChatRequest): Promise<Generation> {
-    this.#turns.throwIfClosed();
+    this.#requests.throwIfClosed();
     return this.#generation(await this.#text.chat(request), request);
   }
 
   async complete(request: CompletionRequest): Promise<Generation> {
-    this.#turns.throwIfClosed();
+    this.#requests.throwIfClosed();
     return this.#generation(await this.#text.complete(request), request);
   }
 
@@ -100,24 +91,13 @@ export class LoadedEngine implements Engine {
     if (!Number.isInteger(batch) || batch < 1) {
       throw new EngineError("invalid-input", `batch must be a positive integer, not ${batch}`);
     }
-    return this.#turns.stream<Float32Array>(signal, async (turn) => {
-      await this.#cache.vacate();
-      for await (const row of this.#runtime.sequence.logits(tokens, batch)) {
-        turn.emit(row);
-        await turn.drained();
-      }
-    });
+    return this.#alone(signal, (sequence) => sequence.logits(tokens, batch));
   }
 
   async bench(options: BenchOptions = {}): Promise<BenchRun[]> {
-    const stream = this.#turns.stream<BenchRun>(options.signal, async (turn) => {
-      await this.#cache.vacate();
-      for await (const run of bench(this.#runtime, options, turn.signal)) {
-        turn.emit(run);
-        await turn.drained();
-      }
-      this.#runtime.sequence.clear();
-    });
+    const stream = this.#alone(options.signal, (_, signal) =>
+      bench(this.#runtime, options, signal),
+    );
     const runs = [];
     for await (const run of stream) {
       runs.push(run);
@@ -127,15 +107,11 @@ export class LoadedEngine implements Engine {
   }
 
   counters(): EngineCounters {
-    const promptCache = {
-      checkpoints: this.#cache.size,
-      bytes: this.#runtime.sequence.checkpointBytes,
-    };
-    return { ...this.#runtime.counters(), promptCache };
+    return { ...this.#runtime.counters(), promptCache: this.#scheduler.cache.counters };
   }
 
   expertMap(): ReturnType<Engine["expertMap"]> {
-    if (this.#disposal) this.#turns.throwIfClosed();
+    if (this.#disposal) this.#requests.throwIfClosed();
     return this.#runtime.expertMap();
   }
 
@@ -160,14 +136,16 @@ export class LoadedEngine implements Engine {
     const events = (): AsyncGenerator<ReplyEvent, void> => {
       if (started) throw new EngineError("invalid-input", "a generation can run only once");
       started = true;
-      return this.#turns.stream<ReplyEvent>(options.signal, async (turn) => {
-        const reply = await generate(this.#runtime, this.#cache, job, {
-          signal: turn.signal,
-          onProgress: turn.guard(options.onPromptProgress),
-          onToken: turn.guard(options.onToken),
-          onPart: (part) => turn.emit(part),
-        });
-        turn.emit({ type: "done", reply });
+      return this.#requests.stream<ReplyEvent>(options.signal, async (outlet) => {
+        const reply = await this.#scheduler.run(outlet.signal, (session) =>
+          generate(session, job, {
+            signal: outlet.signal,
+            onProgress: outlet.guard(options.onPromptProgress),
+            onToken: outlet.guard(options.onToken),
+            onPart: (part) => outlet.emit(part),
+          }),
+        );
+        outlet.emit({ type: "done", reply });
       });
     };
     return {
@@ -181,26 +159,29 @@ export class LoadedEngine implements Engine {
     };
   }
 
+  /** Work that has the model to itself, and goes on only when its listener asks for more. */
+  #alone<Item>(
+    signal: AbortSignal | undefined,
+    work: (sequence: Sequence, signal: AbortSignal) => AsyncIterable<Item>,
+  ): AsyncGenerator<Item, void> {
+    return this.#requests.stream<Item>(signal, (outlet) =>
+      this.#scheduler.runAlone(outlet.signal, async (sequence) => {
+        for await (const item of work(sequence, outlet.signal)) {
+          outlet.emit(item);
+          await outlet.drained();
+        }
+      }),
+    );
+  }
+
   async #release(): Promise<void> {
-    await this.#turns.close(new EngineError("disposed", "the engine has been disposed"));
+    await this.#requests.close(new EngineError("disposed", "the engine has been disposed"));
     try {
-      this.#cache.dispose();
-      await this.#runtime.dispose();
+      await this.#scheduler
+        .dispose({ saving: !this.failure })
+        .finally(() => this.#runtime.dispose());
     } finally {
       await this.#onDisposed?.();
     }
   }
-}
-
-/** The cache logs in the middle of a turn, where an error would pass for a failed device. */
-function harmless(log: EngineParts["log"]): (message: string) => void {
-  return (message) => {
-    try {
-      log?.(message);
-    } catch {}
-  };
-}
-
-function defaultCacheBytes(): number {
-  return Math.min(8 * GIB, Math.min(totalmem(), process.constrainedMemory() || Infinity) / 8);
 }

@@ -45,6 +45,7 @@ export { EngineError, type EngineErrorCode } from "./errors.ts";
 export { DEMO_MODEL, loadModel, planModel } from "./load.ts";
 export type { RuntimeOptions } from "./options.ts";
 export type { MemoryPlan, PlanEntry } from "./plan/memory-plan.ts";
+export type { SavingOptions } from "./reuse/options.ts";
 export type { SamplingOptions } from "./sampling/options.ts";
 export type { Counters } from "./sequence/contract.ts";
 export { parseJson, stringifyJson } from "./text/json.ts";

@@ -8,6 +8,7 @@ import { LoadedEngine } from "./engine.ts";
 import { EngineError } from "./errors.ts";
 import type { LoadHooks, RuntimeOptions } from "./options.ts";
 import type { MemoryPlan } from "./plan/memory-plan.ts";
+import { openSaving, takeSavingOptions } from "./reuse/options.ts";
 import { loadRuntime, planRuntime } from "./runtime.ts";
 import type { Runtime } from "./sequence/contract.ts";
 import { Tokenizer } from "./text/tokenizer.ts";
@@ -18,28 +19,21 @@ export const DEMO_MODEL = fileURLToPath(new URL("../demo/demo.gguf", import.meta
 
 /** `path` is a GGUF file, or any of its shards. */
 export async function loadModel(path: string, options: LoadOptions = {}): Promise<Engine> {
-  const { signal, onProgress, log, promptCacheGib, ...runtimeOptions } = options;
-  if (promptCacheGib !== undefined && !(promptCacheGib >= 0)) {
-    throw new EngineError("invalid-option", "option promptCacheGib: expected 0 or more");
-  }
+  const { signal, onProgress, log, ...rest } = options;
+  const [saving, runtimeOptions] = await takeSavingOptions(rest);
   signal?.throwIfAborted();
   const file = await openGguf(path);
+  let runtime: Runtime | undefined;
   try {
     const { metadata } = file;
-    const [runtime, tokenizer] = await loadBoth(file, runtimeOptions, { signal, onProgress, log });
+    let tokenizer;
+    [runtime, tokenizer] = await loadBoth(file, runtimeOptions, { signal, onProgress, log });
+    const cache = await openSaving(saving, { runtime, runtimeOptions, files: file.files, log });
     const name = readString(metadata, "general.name") || basename(path, ".gguf");
     const onDisposed = () => file.close();
-    return new LoadedEngine({
-      name,
-      runtime,
-      metadata,
-      tokenizer,
-      promptCacheGib,
-      log,
-      onDisposed,
-    });
+    return new LoadedEngine({ name, runtime, metadata, tokenizer, cache, onDisposed });
   } catch (error) {
-    await file.close();
+    await Promise.allSettled([runtime?.dispose(), file.close()]);
     throw error;
   }
 }
@@ -68,9 +62,7 @@ async function loadBoth(
   hooks: LoadHooks,
 ): Promise<[Runtime, Tokenizer | undefined]> {
   const controller = new AbortController();
-  const { signal } = controller;
-  const forward = () => controller.abort(hooks.signal?.reason);
-  hooks.signal?.addEventListener("abort", forward);
+  const signal = AbortSignal.any([controller.signal, ...(hooks.signal ? [hooks.signal] : [])]);
   const stop = (error: unknown): undefined => void controller.abort(error);
 
   let refusal: unknown;
@@ -78,8 +70,6 @@ async function loadBoth(
     loadRuntime(file, options, { ...hooks, signal }).catch((error) => stop((refusal = error))),
     loadTokenizer(file, signal).catch(stop),
   ]);
-  hooks.signal?.removeEventListener("abort", forward);
-  if (hooks.signal?.aborted) forward();
   if (runtime && !signal.aborted) return [runtime, tokenizer];
   await runtime?.dispose();
   // An unknown architecture often has an unknown tokenizer too, and is the better message.

@@ -92,7 +92,7 @@ export async function loadRuntime(
       plan: plan.summary,
       contextLength,
       vocabularySize: description.model.head.rows,
-      sequence: assembly.sequence,
+      ...assembly.sequences.face,
       counters: () => countersOf(assembly, plan.summary.slots),
       expertMap: () => ({
         layers: banks.length,

@@ -1,5 +1,5 @@
 import { describe, expect, test, vi } from "vitest";
-import { scriptedEngine } from "./support/scripted-engine.ts";
+import { deviceFailure, scriptedEngine } from "./support/scripted-engine.ts";
 
 const messages = [{ role: "user", content: "hi" }];
 const LONG = "x".repeat(5000);
@@ -149,7 +149,7 @@ describe("turns", () => {
   });
 
   test("a device's failure ends every request", async () => {
-    const failure = new Error("the GPU fell off the bus");
+    const failure = deviceFailure("the GPU fell off the bus");
     const { engine } = await scriptedEngine(() => Promise.reject(failure));
     const results = await Promise.allSettled([complete(engine), complete(engine)]);
     expect(results.map((result) => result.reason)).toEqual([failure, failure]);

@@ -42,7 +42,7 @@ export function createApp(engine: Engine, options: AppOptions = {}): App {
   checkOptions(options);
   const { apiKey, maxBodyMib = DEFAULTS.maxBodyMib } = options;
   const { heartbeatSeconds = DEFAULTS.heartbeatSeconds } = options;
-  const queue = new Queue(options.maxQueue ?? DEFAULTS.maxQueue);
+  const queue = new Queue(engine.parallel, options.maxQueue ?? DEFAULTS.maxQueue);
   const monitor = new Monitor(options.log);
   const answerer = new Answerer({ engine, queue, monitor, heartbeatSeconds });
   registerMetrics(engine, queue, monitor);

@@ -10,7 +10,7 @@ export interface AppOptions {
   allowOrigins?: readonly string[];
   /** Names, besides localhost and IP addresses, that may reach a server without a key; or "*". */
   allowHosts?: readonly string[];
-  /** Requests that may wait behind the running one. Default: 32. */
+  /** Requests that may wait behind the running ones. Default: 32. */
   maxQueue?: number;
   /** Default: 32. */
   maxBodyMib?: number;

@@ -2,7 +2,7 @@
 
 import { connect } from "node:net";
 import { describe, expect, test, vi } from "vitest";
-import { scriptedEngine } from "../../engine/test/support/scripted-engine.ts";
+import { deviceFailure, scriptedEngine } from "../../engine/test/support/scripted-engine.ts";
 import { serve } from "../src/index.ts";
 import { eventsOf, ROUTES, scriptedServer, thought } from "./support/server.ts";
 
@@ -62,7 +62,7 @@ describe.for(ROUTES)("$path", ({ path, ask }) => {
 
   test("reports a failed device in the stream, then by status and in /health", async () => {
     const { post, server, url } = await scriptedServer(() => {
-      throw new Error("illegal address");
+      throw deviceFailure("illegal address");
     });
     const last = (await eventsOf(await post(path, { ...ask("Hi"), stream: true }))).at(-1);
     expect((last.response ?? last).error.message).toContain("illegal address");

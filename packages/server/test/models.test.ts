@@ -5,7 +5,7 @@ import { EventEmitter } from "node:events";
 import { PassThrough } from "node:stream";
 import { loadModel } from "@moraine/engine";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { scriptedEngine } from "../../engine/test/support/scripted-engine.ts";
+import { deviceFailure, scriptedEngine } from "../../engine/test/support/scripted-engine.ts";
 import { runProgram } from "../src/cli/program.ts";
 import { serve } from "../src/index.ts";
 import { APIS, WEATHER } from "./support/conversations.ts";
@@ -64,12 +64,12 @@ describe("moraine serve", () => {
     const { post } = await command.clients();
     const body = { prompt: "a", stream: true };
     const responses = [await post("/v1/completions", body), await post("/v1/completions", body)];
-    (await vi.waitUntil(() => fail))(new Error("illegal address"));
+    (await vi.waitUntil(() => fail))(deviceFailure("illegal address"));
     for (const response of responses) {
       expect((await eventsOf(response)).at(-1).error.message).toContain("illegal address");
     }
     expect(await command.exited).toBe(1);
-    expect(command.log()).toContain("error: the device has failed: illegal address");
+    expect(command.log()).toMatch(/error: the device has failed: .*illegal address/);
   });
 
   test("refuses to listen beyond loopback without a key", async () => {

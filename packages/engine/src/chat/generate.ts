@@ -1,8 +1,7 @@
 // Runs one job on the model: read the prompt, then sample and parse until something ends the reply.
 
-import { countersSince, perSecond } from "../counters.ts";
-import type { PromptCache } from "../reuse/prompt-cache.ts";
-import type { Runtime } from "../sequence/contract.ts";
+import { perSecond } from "../counters.ts";
+import type { Session } from "../scheduler/session.ts";
 import { ReplyParser } from "./parser/reply-parser.ts";
 import { ReplyWriter } from "./parser/reply-writer.ts";
 import type { Job } from "./prompter.ts";
@@ -15,17 +14,10 @@ interface Listener {
   onPart: (part: ReplyPart) => void;
 }
 
-export async function generate(
-  runtime: Runtime,
-  cache: PromptCache,
-  job: Job,
-  listener: Listener,
-): Promise<Reply> {
+export async function generate(session: Session, job: Job, listener: Listener): Promise<Reply> {
   const { prompt, maxTokens } = job;
-  const before = structuredClone(runtime.counters());
-  const startedAt = performance.now();
   // The prompt's last token is read by the first step of decoding.
-  const cachedTokens = await cache.read(prompt.slice(0, -1), job.boundaries, listener);
+  const { cachedTokens, startedAt } = await session.read(prompt.slice(0, -1), job, listener);
   const readAt = performance.now();
   listener.signal.throwIfAborted();
 
@@ -34,7 +26,7 @@ export async function generate(
   const tokens: number[] = [];
   let reasoningTokens = 0;
   let endedTurn = false;
-  const output = maxTokens > 0 ? runtime.sequence.generate(prompt.at(-1)!, job.sampler) : [];
+  const output = maxTokens > 0 ? session.generate(prompt.at(-1)!, job.sampler) : [];
   for await (const token of output) {
     tokens.push(token);
     listener.onToken(token);
@@ -67,7 +59,7 @@ export async function generate(
       decodeTokensPerSecond: perSecond(tokens.length, endedAt - readAt),
       promptSeconds: (readAt - startedAt) / 1000,
       decodeSeconds: (endedAt - readAt) / 1000,
-      ...countersSince(before, runtime.counters()),
+      ...session.counters(),
     },
   };
 }

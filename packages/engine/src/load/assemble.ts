@@ -14,9 +14,10 @@ import { MAX_ROUTES } from "../ops/operations.ts";
 import type { LoadHooks, RuntimeOptions } from "../options.ts";
 import type { Plan } from "../plan/planner.ts";
 import { sum } from "../plan/sizes.ts";
-import { LiveSequence } from "../sequence/live-sequence.ts";
+import type { Sequence } from "../sequence/contract.ts";
 import type { Machine } from "../sequence/machine.ts";
 import { Prefill } from "../sequence/prefill.ts";
+import { Sequences } from "../sequence/sequences.ts";
 import { Speculator } from "../sequence/speculation.ts";
 import { Windows } from "../sequence/windows.ts";
 import { bindInPlace, expertSource, MappedFiles, pairsOf, uploadWeights } from "./weights.ts";
@@ -34,7 +35,8 @@ export interface Job {
 export interface Assembly {
   readonly machine: Machine;
   readonly gpu?: Gpu;
-  readonly sequence: LiveSequence;
+  readonly sequences: Sequences;
+  readonly sequence: Sequence;
   readonly windows: Windows;
   readonly prefill: Prefill;
   readonly speculator: Speculator;
@@ -135,6 +137,6 @@ export async function assemble(job: Job): Promise<Assembly> {
 
   const mode = options.draft === "on" || options.draft === "off" ? options.draft : "auto";
   const speculator = new Speculator(windows, mode, model.draft !== undefined);
-  const sequence = new LiveSequence(description, machine, windows, prefill, speculator);
-  return { machine, gpu, sequence, windows, prefill, speculator };
+  const sequences = new Sequences({ description, machine, windows, prefill, speculator });
+  return { machine, gpu, sequences, sequence: sequences.all[0], windows, prefill, speculator };
 }

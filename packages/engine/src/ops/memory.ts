@@ -75,6 +75,10 @@ export class Arena {
     return Math.max(this.peak, ALIGNMENT);
   }
 
+  get isEmpty(): boolean {
+    return this.peak === 0;
+  }
+
   get memory(): Memory {
     if (!this.bound) throw new Error("an arena was used before it had memory");
     return this.bound;

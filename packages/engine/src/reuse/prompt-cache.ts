@@ -1,183 +1,359 @@
-// Brings the model's one sequence to the end of a prompt with the least reading. Recurrent state
-// cannot be rewound, so it resumes from checkpoints, which it keeps under a byte budget.
+// Brings a sequence as close to the end of a prompt as known state allows, and saves what is about to
+// be overwritten. Keys and values stay on the device for as long as they can; only recurrent state,
+// which cannot be rewound, is saved while a conversation runs. One call at a time.
 
-import type { Checkpoint, ReadOptions, Sequence } from "../sequence/contract.ts";
+import { type Checkpoint, PIECE, type Runtime, type SavedBytes } from "../sequence/contract.ts";
+import { Chain, pieceOf } from "./chain.ts";
+import type { Folder } from "./folder.ts";
+import type { Lane } from "./lane.ts";
+import { chooseMarks, grainOf, type Mark } from "./marks.ts";
+import { type Entry, type Found, type Kind, Store, type Value } from "./store.ts";
 
-interface Entry {
-  readonly checkpoint: Checkpoint;
-  readonly length: number;
-  /** The longest other entry that this one continues. */
-  parent: Entry | undefined;
-  /** The request that last saved it or resumed from it. */
-  usedAt: number;
-  /** Whether a later prompt went on past it. */
-  passed: boolean;
+/** Tokens to be read, and their names. */
+export interface Prompt {
+  readonly tokens: readonly number[];
+  /** The positions at which its messages start; the last is the reply's. */
+  readonly boundaries: readonly number[];
+  readonly rounding: string;
+  readonly chain: Chain;
 }
 
-/** Reading this many tokens again is cheaper than a checkpoint for the last message. */
-const NOT_WORTH_SAVING = 8;
+/** A lane's conversation on its way to the store, and what the store has of it. */
+interface Saving {
+  readonly chain: Chain;
+  readonly found: Found;
+  readonly value: Value;
+}
+
+export interface CacheOptions {
+  readonly limitBytes: number;
+  readonly folder?: Folder;
+  readonly log: (message: string) => void;
+}
+
+/** A running conversation of this length gets its checkpoints, whatever has to go for them. */
+const TOO_LONG_TO_READ_AGAIN = 1024;
+/** Behind a conversation's end, checkpoints are kept on disk only this many grains apart. */
+const GRAINS_APART_ON_DISK = 16;
+/** Checkpoints whose RAM is made ready between requests. */
+const SPARE_CHECKPOINTS = 3;
 
 export class PromptCache {
-  #entries: Entry[] = [];
-  #request = 0;
-  /** A checkpoint of this length was seen to exceed the budget on its own. */
-  #tooLong: number;
+  private readonly store: Store;
+  private readonly log: CacheOptions["log"];
+  private readonly isRecurrent: boolean;
+  private readonly grain: number;
+  /** Without room for one checkpoint, a recurrent sequence can only go on from where it stands. */
+  private readonly canRewind: boolean;
 
   constructor(
-    private readonly sequence: Sequence,
-    private readonly budgetBytes: number,
-    private readonly log: (message: string) => void,
+    private readonly runtime: Runtime,
+    { limitBytes, folder, log }: CacheOptions,
   ) {
-    this.#tooLong = budgetBytes > 0 ? Infinity : 0;
+    const format = runtime.stateFormat;
+    this.store = new Store(format, limitBytes, folder);
+    this.log = log;
+    this.isRecurrent = format.checkpointBytes > 0;
+    this.grain = grainOf(format.checkpointBytes);
+    this.canRewind = !this.isRecurrent || limitBytes >= this.store.costOf("state");
   }
 
-  get size(): number {
-    return this.#entries.length;
+  get counters(): { checkpoints: number; bytes: number } {
+    return { checkpoints: this.store.checkpoints, bytes: this.store.budget.bytes };
+  }
+
+  get hasDisk(): boolean {
+    return this.store.hasDisk;
+  }
+
+  /** Whether decoded tokens can stand in for a prompt's. If not, a reply is read again. */
+  reusesDecoded(rounding: string): boolean {
+    return rounding === this.roundingOf(0);
+  }
+
+  prompt(tokens: readonly number[], boundaries: readonly number[]): Prompt {
+    const rounding = this.roundingOf(tokens.length);
+    return { tokens, boundaries, rounding, chain: new Chain(rounding, tokens) };
+  }
+
+  /** The prompt, followed by tokens that were decoded after it. */
+  extend(prompt: Prompt, tokens: readonly number[]): Prompt {
+    return { ...prompt, tokens, chain: new Chain(prompt.rounding, tokens) };
+  }
+
+  /** Tokens for their age. */
+  worthOf(tokens: number, { usedAt }: Lane): number {
+    return this.store.worthOf({ weight: tokens, usedAt });
+  }
+
+  /** Starts a request. Until its `resume`, saving others does not cost what it will need. */
+  expect({ chain }: Prompt): void {
+    const { keys, checkpoints } = this.store.find(chain);
+    this.store.now++;
+    this.store.protect([...keys.flatMap((piece) => piece?.entry ?? []), ...checkpoints.slice(-1)]);
   }
 
   /**
-   * Leaves the sequence holding exactly `tokens`, and returns how many it did not have to read.
-   * `boundaries` are the positions at which messages start; the last is the reply's.
+   * Puts `lane` at the longest prefix of the prompt that it, the `others` and the store can make up
+   * between them. Gives the checkpoints that are wanted in the rest, for `Sequence.read`.
    */
-  async read(
-    tokens: readonly number[],
-    boundaries: readonly number[],
-    {
-      signal,
-      onProgress,
-    }: { signal: AbortSignal; onProgress?: (done: number, total: number) => void },
-  ): Promise<number> {
-    const { sequence } = this;
-    const shared = await this.#resume(tokens, boundaries);
-    const cached = sequence.tokens.length;
-
-    const marks = this.#chooseMarks(tokens, boundaries, shared);
-    if (marks.includes(cached)) await this.#saveSequence();
-    this.#evict();
-    const options: ReadOptions = {
-      signal,
-      onProgress: (done) => onProgress?.(done, tokens.length - cached),
-      checkpointAt: marks.filter((mark) => mark > cached),
-      onCheckpoint: (checkpoint) => {
-        this.#add(checkpoint);
-        this.#evict();
-      },
-    };
-    if (cached < tokens.length) await sequence.read(tokens.slice(cached), options);
-    return cached;
-  }
-
-  /** Saves what the sequence holds, and empties it for some other use. */
-  async vacate(): Promise<void> {
-    await this.#saveSequence();
-    this.#evict();
-    this.sequence.clear();
-  }
-
-  dispose(): void {
-    for (const { checkpoint } of this.#entries.splice(0)) checkpoint.dispose();
-  }
-
-  /** Goes to the longest known prefix. Returns the most tokens shared with anything known. */
-  async #resume(tokens: readonly number[], boundaries: readonly number[]): Promise<number> {
-    const { sequence } = this;
-    const known = [sequence.tokens, ...this.#entries.map((entry) => entry.checkpoint.tokens)];
-    const shared = Math.max(...known.map((other) => sharedLength(other, tokens)));
-    const live = isPrefix(sequence.tokens, tokens) ? sequence.tokens.length : -1;
-    const prefixes = this.#prefixesOf(tokens);
-    const best = prefixes.at(-1);
-    const start = Math.max(live, best?.length ?? 0);
-    if ((shared > start || start === 0) && known.some((other) => other.length > 0)) {
-      const message = boundaries.filter((boundary) => boundary <= shared).length;
+  async resume(lane: Lane, others: readonly Lane[], prompt: Prompt) {
+    const { store } = this;
+    const { tokens, boundaries, rounding, chain } = prompt;
+    const known = [lane, ...others];
+    const shared = Math.max(
+      store.find(chain).shared,
+      ...known.map((other) => other.shares(tokens, rounding)),
+    );
+    const isCold = shared === 0 && known.every(({ settled }) => settled === 0);
+    try {
+      // Each failed attempt has lost the entry that failed it.
+      while (!(await this.restore(lane, others, prompt)));
+    } finally {
+      store.protect([]);
+    }
+    const start = lane.sequence.tokens.length;
+    Object.assign(lane, {
+      rounding,
+      promptEnd: this.reusesDecoded(rounding) ? Infinity : tokens.length,
+      lastMessage: boundaries.at(-2) ?? tokens.length,
+      reply: boundaries.at(-1) ?? tokens.length,
+      cut: Infinity,
+      usedAt: store.now,
+    });
+    if (!isCold && (shared > start || start === 0)) {
+      const message = Math.max(boundaries.filter((boundary) => boundary <= shared).length, 1);
       this.log(
-        `prompt cache: the prompt diverges at token ${shared}, in message ${Math.max(message, 1)}; ` +
+        `prompt cache: the prompt diverges at token ${shared}, in message ${message}; ` +
           `resuming from token ${start}`,
       );
     }
 
-    // A side request is about to replace the sequence, and its conversation may come back.
-    if (live < 0) await this.#saveSequence();
-    this.#request++;
-    for (const entry of prefixes) entry.passed = entry.length < (boundaries.at(-2) ?? start);
-    if (best) best.usedAt = this.#request;
-    if (live < start) {
-      if (best) await sequence.restore(best.checkpoint);
-      else sequence.clear();
+    const found = store.find(chain);
+    this.weigh(found, prompt, start);
+    const saved = found.checkpoints.map(({ end }) => end);
+    const reading = { boundaries, start, end: tokens.length, shared, saved, grain: this.grain };
+    const marks = this.isRecurrent && this.canRewind ? chooseMarks(reading) : [];
+    const checkpoints = (from: number, to: number) => this.checkpoints(chain, marks, from, to);
+    for (const checkpoint of await checkpoints(start - 1, start)) {
+      await filling(checkpoint, lane.sequence.saveState(checkpoint.target));
     }
-    return shared;
+    return checkpoints;
   }
 
-  /** The lengths at which a later prompt is likely to part from this one. */
-  #chooseMarks(tokens: readonly number[], boundaries: readonly number[], shared: number): number[] {
-    const reply = boundaries.at(-1) ?? tokens.length;
-    const others = [
-      boundaries[1], // after the system text and tools, for the next conversation
-      boundaries.findLast((boundary) => boundary <= shared), // where two prompts already parted
-      boundaries.at(-2), // before the last message, which may be edited
-    ].filter((mark) => mark !== undefined && mark < reply) as number[];
-
-    const marks: number[] = [];
-    let saved = this.#prefixesOf(tokens).at(-1)?.length ?? 0;
-    for (const mark of others.sort((a, b) => a - b)) {
-      if (mark < this.sequence.tokens.length || mark - saved <= NOT_WORTH_SAVING) continue;
-      marks.push((saved = mark));
+  /** Saves, as far as it fits, what `lane` is about to lose: all from position `from` on. */
+  async save(lane: Lane, from: number): Promise<void> {
+    const { chain, found, value } = await this.saveState(lane);
+    const claim = this.claimOf(value);
+    for (const piece of found.keys) if (piece) this.raise(piece.entry, value);
+    let end = chain.length;
+    if (this.isRecurrent) {
+      const furthest = this.furthestToSave(lane, from, found, claim);
+      if (furthest) this.raise(furthest, value);
+      end = furthest?.end ?? 0;
     }
-    return [...marks, reply].filter((mark) => mark > 0 && mark < this.#tooLong);
-  }
-
-  async #saveSequence(): Promise<void> {
-    const { tokens } = this.sequence;
-    const saved = this.#prefixesOf(tokens).at(-1)?.length ?? 0;
-    if (tokens.length > saved && tokens.length < this.#tooLong) {
-      this.#add(await this.sequence.checkpoint());
+    for (const pieceEnd of missingPieces(found, from, Math.min(end, lane.held))) {
+      if (await this.saveKeys(lane, { chain, found, value }, pieceEnd)) continue;
+      end = pieceOf(pieceEnd) * PIECE;
+      break;
     }
-  }
-
-  #add(checkpoint: Checkpoint): void {
-    this.#entries.push({
-      checkpoint,
-      length: checkpoint.tokens.length,
-      parent: this.#prefixesOf(checkpoint.tokens).at(-1),
-      usedAt: this.#request,
-      passed: false,
-    });
-  }
-
-  #evict(): void {
-    while (this.#entries.length > 0 && this.sequence.checkpointBytes > this.budgetBytes) {
-      const victim = this.#entries.reduce((a, b) => (this.#worth(b) < this.#worth(a) ? b : a));
-      this.#entries = this.#entries.filter((entry) => entry !== victim);
-      for (const entry of this.#entries) if (entry.parent === victim) entry.parent = victim.parent;
-      victim.checkpoint.dispose();
-      if (this.#entries.length > 0) continue;
-      this.#tooLong = Math.min(this.#tooLong, victim.length);
-      this.log(`prompt cache: ${victim.length} tokens do not fit; raise --prompt-cache-gib`);
+    // A checkpoint is of no use without its keys and values, and goes first.
+    const reach = Math.max(from, end);
+    for (const entry of found.checkpoints) if (entry.end > reach) entry.weight = 0;
+    if (this.store.budget.limit > 0 && lane.reply - reach > TOO_LONG_TO_READ_AGAIN) {
+      this.log(
+        `prompt cache: ${chain.length - reach} of a conversation's ${chain.length} tokens do not ` +
+          `fit; raise --prompt-cache-gib, or give --prompt-cache-dir`,
+      );
     }
   }
 
-  // The newest checkpoints of a conversation stand for all of its tokens, so that a long one
-  // outlasts many short side requests. One that the conversation has passed is a fallback, and
-  // saves only the stretch since the one before it.
-  #worth({ length, parent, passed, usedAt }: Entry): number {
-    const tokensSaved = passed ? (length - (parent?.length ?? 0)) / 4 : length;
-    return tokensSaved / (this.#request - usedAt + 1);
+  /** Writes to disk what a restart would lose. It asks between files whether to stop. */
+  async flush(lanes: readonly Lane[], shouldStop: () => boolean): Promise<void> {
+    const { store } = this;
+    for (const lane of lanes.filter(({ settled }) => settled >= this.grain)) {
+      if (shouldStop()) return;
+      const saving = await this.saveState(lane);
+      for (const end of missingPieces(saving.found, 0, Math.min(lane.settled, lane.held))) {
+        if (shouldStop()) return;
+        const entry = await this.saveKeys(lane, saving, end);
+        if (entry) await store.write(entry);
+        if (!entry?.onDisk) break;
+        store.unload(entry);
+      }
+      const last = saving.found.checkpoints.at(-1) ?? saving.found.keys.at(-1)?.entry;
+      if (last) await store.write(last);
+    }
+    for (const entry of store.unwritten()) {
+      if (shouldStop()) return;
+      await store.write(entry);
+    }
   }
 
-  /** Shortest first. */
-  #prefixesOf(tokens: readonly number[]): Entry[] {
-    return this.#entries
-      .filter((entry) => isPrefix(entry.checkpoint.tokens, tokens))
-      .sort((a, b) => a.length - b.length);
+  /** For when nothing runs. */
+  prepare(): void {
+    const bytes = this.runtime.stateFormat.checkpointBytes;
+    if (this.isRecurrent && this.canRewind) this.store.budget.stock(bytes, SPARE_CHECKPOINTS);
+  }
+
+  dispose(): Promise<void> {
+    return this.store.dispose();
+  }
+
+  private roundingOf(promptLength: number): string {
+    return this.canRewind ? this.runtime.roundingOf(promptLength) : "any";
+  }
+
+  /** False if something that was saved could not be had. */
+  private async restore(lane: Lane, others: readonly Lane[], prompt: Prompt): Promise<boolean> {
+    const { sequence } = lane;
+    const { tokens, rounding, chain } = prompt;
+    const heldBy = (holder: Lane) => Math.min(holder.shares(tokens, rounding), holder.held);
+    const donor = others.reduce((a, b) => (heldBy(b) > heldBy(a) ? b : a), lane);
+    const [own, onDevice] = [heldBy(lane), heldBy(donor)];
+    const found = this.store.find(chain);
+    const reach = reachOf(found, onDevice);
+
+    const { length } = sequence.tokens;
+    const live = length <= reach && lane.shares(tokens, rounding) === length ? length : 0;
+    const checkpoint = found.checkpoints.findLast(({ end }) => live < end && end <= reach);
+    const start = this.isRecurrent ? (checkpoint?.end ?? live) : reach;
+
+    lane.cut = own;
+    if (own < Math.min(onDevice, start)) {
+      await sequence.copyKeys(donor.sequence, own, Math.min(onDevice, start));
+    }
+    for (let at = onDevice; at < start; at = (pieceOf(at + 1) + 1) * PIECE) {
+      const { entry, end } = found.keys[pieceOf(at + 1)]!;
+      const wasInRam = entry.buffer !== undefined;
+      const saved = await this.store.open(entry);
+      if (!saved) return false;
+      await sequence.loadKeys(Math.min(end, start), saved);
+      if (wasInRam) continue;
+      this.store.unload(entry);
+      entry.usedAt = this.store.now;
+    }
+    let state: SavedBytes | undefined;
+    if (checkpoint && !(state = await this.store.open(checkpoint))) return false;
+    if (checkpoint) checkpoint.resumed = true;
+    if (start === 0) sequence.clear();
+    else if (start !== live) await sequence.restore(tokens.slice(0, start), state);
+    return true;
+  }
+
+  // The newest checkpoints of a conversation stand for all of its tokens, so that a long one outlasts
+  // many short side requests. One that the conversation has passed is a fallback, and saves only the
+  // stretch since the one before it, unless other conversations start from it.
+  private weigh({ checkpoints }: Found, { boundaries }: Prompt, start: number): void {
+    const system = boundaries[1] ?? 0;
+    let [previous, previousOnDisk] = [0, 0];
+    for (const entry of checkpoints) {
+      const { end } = entry;
+      const isOpening = end === system || (end < system && entry.resumed);
+      const isPassed = end < (boundaries.at(-2) ?? start);
+      const isClose = end - previousOnDisk < GRAINS_APART_ON_DISK * this.grain;
+      entry.weight = isPassed ? (end - (isOpening ? 0 : previous)) / 4 : end;
+      entry.minor = end < this.grain || (isPassed && !isOpening && isClose);
+      entry.usedAt = this.store.now;
+      previous = end;
+      if (!entry.minor) previousOnDisk = end;
+    }
+  }
+
+  /** An entry is worth as much as the best conversation that it is part of. */
+  private raise(entry: Entry, value: Value): void {
+    if (this.store.worthOf(value) >= this.store.worthOf(entry)) entry.weight = value.weight;
+    entry.usedAt = Math.max(entry.usedAt, value.usedAt);
+    entry.minor &&= value.minor;
+  }
+
+  /** With a disk, nothing is lost by making way. */
+  private claimOf(value: Value): number {
+    return this.hasDisk && !value.minor ? Infinity : this.store.worthOf(value);
+  }
+
+  private async checkpoints(chain: Chain, marks: readonly Mark[], from: number, to: number) {
+    const wanted = marks.filter(({ length }) => from < length && length <= to);
+    // Another request with the same start may have saved one since the marks were chosen.
+    const saved = wanted.length > 0 ? this.store.find(chain).checkpoints : [];
+    const checkpoints: Checkpoint[] = [];
+    for (const { length, weight, isGuess } of wanted) {
+      if (saved.some(({ end }) => end === length)) continue;
+      const isVital = length === marks[0].length && !isGuess && length >= TOO_LONG_TO_READ_AGAIN;
+      const value = { weight, minor: isGuess || length < this.grain, usedAt: this.store.now };
+      const room = await this.reserve("state", chain, length, value, isVital ? Infinity : weight);
+      if (room) checkpoints.push(room);
+    }
+    return checkpoints;
+  }
+
+  private async reserve(kind: Kind, chain: Chain, length: number, value: Value, claim: number) {
+    const room = await this.store.reserve({ kind, ...chain.prefix(length) }, value, claim);
+    return room && { length, target: room.buffer, finish: room.finish };
+  }
+
+  /** Saves the recurrent state where it stands, if a prompt can use it. */
+  private async saveState({ sequence, settled, rounding, usedAt }: Lane): Promise<Saving> {
+    await this.store.budget.settle();
+    const chain = new Chain(rounding, sequence.tokens.slice(0, settled));
+    const value = { weight: settled, minor: settled < this.grain, usedAt };
+    const found = this.store.find(chain);
+    const isNew = settled > (found.checkpoints.at(-1)?.end ?? 0);
+    if (!this.isRecurrent || !isNew || settled < sequence.tokens.length) {
+      return { chain, found, value };
+    }
+    const room = await this.reserve("state", chain, settled, value, this.claimOf(value));
+    if (room) await filling(room, sequence.saveState(room.target));
+    return { chain, found: this.store.find(chain), value };
+  }
+
+  /** The piece replaces a shorter one that it continues. */
+  private async saveKeys({ sequence }: Lane, { chain, found, value }: Saving, end: number) {
+    const room = await this.reserve("keys", chain, end, value, this.claimOf(value));
+    const entry = room && (await filling(room, sequence.saveKeys(end, room.target)));
+    const shorter = found.keys[pieceOf(end)];
+    if (entry && shorter && shorter.end === shorter.entry.end) {
+      this.raise(entry, shorter.entry);
+      await this.store.remove(shorter.entry);
+    }
+    return entry;
+  }
+
+  /** The last checkpoint whose keys and values fit, with room left for the next request's own. */
+  private furthestToSave(lane: Lane, from: number, found: Found, claim: number) {
+    const { store } = this;
+    const fitting = (store.roomFor(claim) - store.costOf("state")) / store.costOf("keys");
+    const reach = reachOf(found, lane.held);
+    const missing = (end: number) => missingPieces(found, from, Math.min(end, lane.held)).length;
+    return found.checkpoints.findLast(
+      ({ end }) => end <= reach && (claim === Infinity || missing(end) <= Math.max(fitting, 0)),
+    );
   }
 }
 
-function sharedLength(a: readonly number[], b: readonly number[]): number {
-  const most = Math.min(a.length, b.length);
-  let length = 0;
-  while (length < most && a[length] === b[length]) length++;
-  return length;
+/** How far saved keys and values carry on without a gap from position `start`. */
+function reachOf({ keys }: Found, start: number): number {
+  let reach = start;
+  for (let next; (next = keys[Math.floor(reach / PIECE)]?.end ?? 0) > reach;) reach = next;
+  return reach;
 }
 
-function isPrefix(prefix: readonly number[], tokens: readonly number[]): boolean {
-  return prefix.length <= tokens.length && sharedLength(prefix, tokens) === prefix.length;
+/** The ends of the pieces whose positions between `from` and `to` are not all saved. */
+function missingPieces({ keys }: Found, from: number, to: number): number[] {
+  const ends: number[] = [];
+  for (let piece = Math.floor(from / PIECE); from < to && piece * PIECE < to; piece++) {
+    const end = Math.min(to, (piece + 1) * PIECE);
+    if ((keys[piece]?.end ?? 0) < end) ends.push(end);
+  }
+  return ends;
+}
+
+async function filling<T>(room: { finish(filled: boolean): T }, copy: Promise<void>): Promise<T> {
+  try {
+    await copy;
+  } catch (error) {
+    room.finish(false);
+    throw error;
+  }
+  return room.finish(true);
 }

@@ -1,162 +1,189 @@
-// The one running sequence: it chooses between windows and prefill, and keeps the tokens and the
-// device's state in step.
+// One sequence on the device. It runs windows and prefill, and keeps its tokens and its state in step.
 
 import { EngineError } from "../errors.ts";
 import type { Description } from "../model/describe.ts";
 import { checkLogits } from "../model/logits.ts";
 import { MAX_WINDOW } from "../ops/operations.ts";
-import { Checkpoints } from "./checkpoints.ts";
-import type { Checkpoint, ReadOptions, Sampler, Sequence } from "./contract.ts";
+import type { ReadOptions, Sampler, SavedBytes, Sequence } from "./contract.ts";
 import type { Machine } from "./machine.ts";
 import type { Continuation } from "./pass-inputs.ts";
 import type { Prefill } from "./prefill.ts";
+import type { SequenceMemory } from "./sequence-memory.ts";
 import type { Speculator } from "./speculation.ts";
 import type { Windows } from "./windows.ts";
 
-/**
- * Up to this many tokens are read in decode windows. The two paths round differently, so the length
- * alone decides: the cache and the memory budget must not change a result.
- */
-const LONGEST_READ_IN_WINDOWS = 3 * MAX_WINDOW;
+/** What reads a prompt: decode windows, or prefill in a short or a long prompt's arithmetic. */
+export type PassKind = "windows" | "short" | "long";
+
+export interface SequenceParts {
+  readonly description: Description;
+  readonly machine: Machine;
+  readonly memory: SequenceMemory;
+  readonly windows: Windows;
+  readonly prefill: Prefill;
+  readonly speculator: Speculator;
+  readonly passFor: (tokens: number, promptLength: number) => PassKind;
+}
 
 export class LiveSequence implements Sequence {
   tokens: number[] = [];
+  start = 0;
   private pending = 0;
-  private readonly checkpoints: Checkpoints;
+  /** Its tokens in the last decode window, until they are sampled. */
+  private window: readonly number[] = [];
 
-  constructor(
-    private readonly description: Description,
-    private readonly machine: Machine,
-    private readonly windows: Windows,
-    private readonly prefill: Prefill,
-    private readonly speculator: Speculator,
-  ) {
-    this.checkpoints = new Checkpoints(machine, description.blueprint);
+  constructor(private readonly parts: SequenceParts) {
     this.clear();
-  }
-
-  get checkpointBytes(): number {
-    return this.checkpoints.bytes;
   }
 
   clear(): void {
     this.tokens = [];
     this.pending = 0;
-    this.checkpoints.forget();
-    this.machine.stream.fill(this.description.blueprint.state.memory, 0);
+    this.parts.memory.clearState();
   }
 
   async read(tokens: readonly number[], options: ReadOptions = {}): Promise<void> {
     this.check(tokens);
-    const { signal, onProgress, checkpointAt = [], onCheckpoint } = options;
-    const start = this.tokens.length;
-    const stops = onCheckpoint ? [...new Set(checkpointAt)].sort((a, b) => a - b) : [];
-    if (stops.includes(start)) onCheckpoint!(await this.checkpoint());
-    const inWindows = tokens.length <= LONGEST_READ_IN_WINDOWS;
-    const step = inWindows ? MAX_WINDOW : this.prefill.chunkFor(tokens.length);
+    const { prefill, passFor } = this.parts;
+    const { signal, onProgress, shouldYield, promptLength = tokens.length } = options;
+    const first = this.tokens.length;
+    const pass = passFor(tokens.length, promptLength);
+    const step = pass === "windows" ? MAX_WINDOW : prefill.chunkFor(tokens.length);
     try {
-      for (let done = 0; done < tokens.length; done = this.tokens.length - start) {
+      for (let done = 0; done < tokens.length && !(done > 0 && shouldYield?.());) {
         signal?.throwIfAborted();
-        const part = tokens.slice(done, done + step);
-        const cuts = stops.map((at) => at - start - done).filter((n) => n > 0 && n <= part.length);
-        if (inWindows) {
-          await this.advanceInWindow("absorb", part.slice(0, cuts[0]));
-          if (cuts.length > 0) onCheckpoint!(await this.checkpoint());
-        } else {
-          await this.readChunk(part, this.prefill.isShort(tokens.length), cuts, onCheckpoint);
-        }
-        onProgress?.(this.tokens.length - start);
+        await this.readPart(tokens.slice(done, done + step), pass, options);
+        done = this.tokens.length - first;
+        onProgress?.(done);
       }
     } finally {
-      this.prefill.rest();
+      prefill.rest();
+    }
+  }
+
+  /** Runs a window of `last` and the guesses at what follows it. */
+  async decode(last: number): Promise<void> {
+    const { description, windows, speculator } = this.parts;
+    this.check([last]);
+    const room = description.blueprint.contextLength - this.tokens.length - 1;
+    const window = [last, ...(await this.guard(speculator.propose(this.tokens, last, room)))];
+    const started = performance.now();
+    await this.guard(windows.run("decode", this.continuation(window)));
+    speculator.timeWindow(window.length, performance.now() - started);
+    this.window = window;
+    this.pending = 0;
+  }
+
+  async *sample(sampler: Sampler): AsyncGenerator<number, void> {
+    const { windows, speculator } = this.parts;
+    // A token joins the sequence only when its successor is handed out, so that the consumer may
+    // stop anywhere.
+    for (let i = 0, accepted = true; accepted; i++) {
+      this.tokens.push(this.window[i]);
+      this.pending = i + 1;
+      const [candidates, position] = [windows.candidates(i), this.tokens.length];
+      const token =
+        (candidates && (await sampler.pick(candidates, position))) ??
+        (await sampler.pickFromAll(await windows.logits(i), position));
+      sampler.accept(token);
+      accepted = speculator.accepts(i, token);
+      yield token;
     }
   }
 
   async *generate(last: number, sampler: Sampler): AsyncGenerator<number, void> {
-    this.check([last]);
-    const { contextLength } = this.description.blueprint;
-    while (this.tokens.length < contextLength) {
-      const room = contextLength - this.tokens.length - 1;
-      const window = [last, ...(await this.speculator.propose(this.tokens, last, room))];
-      const started = performance.now();
-      await this.guard(this.windows.run("decode", this.continuation(window)));
-      this.speculator.timeWindow(window.length, performance.now() - started);
-      // A token joins the sequence only when its successor is handed out, so that the consumer
-      // may stop anywhere.
-      for (let i = 0, accepted = true; accepted; i++) {
-        this.tokens.push(window[i]);
-        this.pending = i + 1;
-        const [candidates, position] = [this.windows.candidates(i), this.tokens.length];
-        last =
-          (candidates && (await sampler.pick(candidates, position))) ??
-          (await sampler.pickFromAll(await this.windows.logits(i), position));
-        sampler.accept(last);
-        accepted = this.speculator.accepts(i, last);
-        yield last;
-      }
-    }
+    do {
+      await this.decode(last);
+      for await (last of this.sample(sampler)) yield last;
+    } while (this.tokens.length < this.parts.description.blueprint.contextLength);
   }
 
   async *logits(tokens: readonly number[], batch: number): AsyncGenerator<Float32Array, void> {
     this.check(tokens);
+    const { description, windows, prefill } = this.parts;
     const inWindows = batch <= MAX_WINDOW || tokens.length === 0;
-    const short = this.prefill.isShort(tokens.length);
-    const step = inWindows
-      ? batch
-      : this.prefill.chunkWithLogits(Math.min(batch, tokens.length), short);
-    const { rows } = this.description.model.head;
+    const short = prefill.isShort(tokens.length);
+    const step = inWindows ? batch : prefill.chunkWithLogits(Math.min(batch, tokens.length), short);
+    const { rows } = description.model.head;
     try {
       for (let done = 0; done < tokens.length; done += step) {
         const part = tokens.slice(done, done + step);
         if (inWindows) {
           await this.advanceInWindow("decode", part);
-          for (let i = 0; i < part.length; i++) yield (await this.windows.logits(i)).slice();
+          for (let i = 0; i < part.length; i++) yield (await windows.logits(i)).slice();
         } else {
-          const all = await this.guard(this.prefill.run(this.continuation(part), short, [], true));
+          const all = await this.guard(prefill.run(this.continuation(part), short, [], true));
           checkLogits(all!);
           this.append(part, 0);
           for (let i = 0; i < part.length; i++) yield all!.slice(i * rows, (i + 1) * rows);
         }
       }
     } finally {
-      this.prefill.rest();
+      prefill.rest();
     }
   }
 
-  checkpoint(): Promise<Checkpoint> {
-    return this.checkpoints.take(this.tokens, this.pending);
+  async moveTo(start: number, positions: number): Promise<void> {
+    const source = this.start;
+    this.start = start;
+    await this.guard(this.parts.memory.copyKeys(start, source, 0, positions));
   }
 
-  async restore(checkpoint: Checkpoint): Promise<void> {
-    this.pending = await this.guard(this.checkpoints.restore(checkpoint));
-    this.tokens = [...checkpoint.tokens];
+  copyKeys(source: Sequence, from: number, to: number): Promise<void> {
+    return this.parts.memory.copyKeys(this.start, source.start, from, to);
+  }
+
+  saveKeys(end: number, target: SavedBytes): Promise<void> {
+    return this.parts.memory.copyPiece(this.start, end, target, "ram");
+  }
+
+  loadKeys(end: number, source: SavedBytes): Promise<void> {
+    return this.parts.memory.copyPiece(this.start, end, source, "device");
+  }
+
+  saveState(target: SavedBytes): Promise<void> {
+    return this.parts.memory.saveState(target, this.pending);
+  }
+
+  async restore(tokens: readonly number[], state?: SavedBytes): Promise<void> {
+    this.pending = state ? await this.guard(this.parts.memory.loadState(state)) : 0;
+    this.tokens = [...tokens];
+  }
+
+  /** Reads a window's or a chunk's worth, and saves the checkpoints that are wanted in it. */
+  private async readPart(part: readonly number[], pass: PassKind, { checkpoints }: ReadOptions) {
+    const { memory, prefill } = this.parts;
+    const first = this.tokens.length;
+    const wanted = [...((await checkpoints?.(first, first + part.length)) ?? [])];
+    wanted.sort((a, b) => a.length - b.length);
+    let saved = false;
+    try {
+      if (pass === "windows") {
+        for (const { length, target } of [
+          ...wanted,
+          { length: first + part.length, target: null },
+        ]) {
+          const stretch = part.slice(this.tokens.length - first, length - first);
+          if (stretch.length > 0) await this.advanceInWindow("absorb", stretch);
+          if (target) await this.saveState(target);
+        }
+      } else {
+        const cuts = wanted.map(({ length, target }) => ({
+          tokens: length - first,
+          save: memory.regionSaver(target),
+        }));
+        await this.guard(prefill.run(this.continuation(part), pass === "short", cuts));
+        this.append(part, 0);
+      }
+      saved = true;
+    } finally {
+      for (const checkpoint of wanted) checkpoint.finish(saved);
+    }
   }
 
   private async advanceInWindow(kind: "absorb" | "decode", tokens: readonly number[]) {
-    await this.guard(this.windows.run(kind, this.continuation(tokens)));
+    await this.guard(this.parts.windows.run(kind, this.continuation(tokens)));
     this.append(tokens, tokens.length);
-  }
-
-  private async readChunk(
-    tokens: readonly number[],
-    short: boolean,
-    cuts: readonly number[],
-    onCheckpoint: ReadOptions["onCheckpoint"],
-  ): Promise<void> {
-    const start = this.tokens.length;
-    const saves = await Promise.all(
-      cuts.map(async (count) => ({ tokens: count, ...(await this.checkpoints.prepare()) })),
-    );
-    try {
-      await this.guard(this.prefill.run(this.continuation(tokens), short, saves));
-      this.append(tokens, 0);
-      for (let save; (save = saves.shift());) {
-        const prefix = this.tokens.slice(0, start + save.tokens);
-        onCheckpoint!(await this.checkpoints.complete(save.state, prefix));
-      }
-    } finally {
-      for (const { discard } of saves) discard();
-    }
   }
 
   private continuation(tokens: readonly number[]): Continuation {
@@ -164,7 +191,7 @@ export class LiveSequence implements Sequence {
   }
 
   private append(tokens: readonly number[], pending: number): void {
-    this.tokens.push(...tokens);
+    for (const token of tokens) this.tokens.push(token);
     this.pending = pending;
   }
 
@@ -177,7 +204,7 @@ export class LiveSequence implements Sequence {
   }
 
   private check(tokens: readonly number[]): void {
-    const { model, blueprint } = this.description;
+    const { model, blueprint } = this.parts.description;
     const bad = tokens.find((id) => !Number.isInteger(id) || id < 0 || id >= model.head.rows);
     if (bad !== undefined) {
       const message = `${bad} is not a token id: the vocabulary has ${model.head.rows} tokens`;

@@ -7,7 +7,7 @@ import { describe, expect, test } from "vitest";
 
 import { draftSidecarPath } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
-import type { Checkpoint, Counters, Runtime } from "../../src/sequence/contract.ts";
+import type { Counters, Runtime, SavedBytes } from "../../src/sequence/contract.ts";
 import {
   asLong,
   DEVICES,
@@ -142,27 +142,35 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
 
   check("checkpoints inside a chunk, and after decoding", () =>
     using({ cacheSlots: 200 }, async (runtime) => {
-      const { sequence } = runtime;
-      const saved: Checkpoint[] = [];
-      const onCheckpoint = (checkpoint: Checkpoint) => void saved.push(checkpoint);
-      await sequence.read(PROMPT.slice(0, -1), { checkpointAt: [2, 31, 34, 69], onCheckpoint });
-      expect(saved.map(({ tokens }) => tokens.length)).toEqual([2, 31, 34, 69]);
+      const { sequence, stateFormat } = runtime;
+      const allocate = async (bytes = stateFormat.checkpointBytes) =>
+        (await stateFormat.allocate(bytes))!;
+      const saved = await Promise.all(
+        [2, 31, 34, 69].map(async (length) => ({ length, target: await allocate(), finish() {} })),
+      );
+      const checkpoints = async (start: number, end: number) =>
+        saved.filter(({ length }) => start < length && length <= end);
+      await sequence.read(PROMPT.slice(0, -1), { checkpoints });
       const start = await take(sequence.generate(PROMPT.at(-1)!, variedSampler()), 10);
-      const decoded = await sequence.checkpoint();
-
-      for (const checkpoint of saved) {
+      const [known, decoded] = [[...sequence.tokens], await allocate()];
+      const keys = await allocate(stateFormat.pieceBytes);
+      await sequence.saveState(decoded);
+      await sequence.saveKeys(known.length, keys);
+      const restore = async (length: number, state: SavedBytes) => {
         await reply(runtime, randomTokens(90, 2), 3);
-        await sequence.restore(checkpoint);
-        await sequence.read(PROMPT.slice(checkpoint.tokens.length, -1));
+        await sequence.loadKeys(length, keys);
+        await sequence.restore(known.slice(0, length), state);
+      };
+
+      for (const { length, target } of saved) {
+        await restore(length, target);
+        await sequence.read(PROMPT.slice(length, -1), { promptLength: PROMPT.length - 1 });
         const tokens = await take(sequence.generate(PROMPT.at(-1)!, variedSampler()), LENGTH);
         expect(tokens).toEqual(await expected());
-        checkpoint.dispose();
       }
-      await sequence.restore(decoded);
+      await restore(known.length, decoded);
       const rest = await take(sequence.generate(start.at(-1)!, variedSampler()), LENGTH - 10);
       expect([...start, ...rest]).toEqual(await expected());
-      decoded.dispose();
-      expect(sequence.checkpointBytes).toBe(0);
     }),
   );
 

@@ -1,5 +1,5 @@
-import { expect, test } from "vitest";
-import { checkpointCost, scriptedEngine } from "../support/scripted-engine.ts";
+import { describe, expect, test } from "vitest";
+import { CHECKPOINT_BYTES, PIECE_BYTES, scriptedEngine } from "../support/scripted-engine.ts";
 
 const CALL =
   "<tool_call>\n<function=f>\n<parameter=n>\n1.0\n</parameter>\n</function>\n</tool_call>";
@@ -31,7 +31,7 @@ test.for([
 ])(
   "over 20 turns with side requests, a client that %s has only the tail read",
   async ([, echo, again]) => {
-    const budget = 6 * checkpointCost(6000);
+    const budget = 6 * CHECKPOINT_BYTES + 24 * PIECE_BYTES;
     const { engine, runtime, ask } = await setUp({ promptCacheGib: budget / 2 ** 30 });
     const messages = [system, user("Start.")];
     let previous = await ask(messages);
@@ -48,7 +48,8 @@ test.for([
       previous = reply;
     }
     await engine.dispose();
-    expect(runtime.checkpointBytes).toBe(0);
+    expect(runtime.ram.bytes).toBe(0);
+    expect(runtime.ram.peak).toBeLessThanOrEqual(budget);
   },
 );
 
@@ -113,4 +114,90 @@ test("a raw prompt sent twice is read once", async () => {
   const { engine } = await setUp();
   await (await engine.complete({ prompt: "abcdef" })).reply();
   expect((await (await engine.complete({ prompt: "abcdef" })).reply()).usage.cachedTokens).toBe(5);
+});
+
+const words = (count, seed = 0) =>
+  Array.from({ length: count }, (_, i) => ((i + seed) * 7919) % 1000).join(" ");
+
+describe.for([{ recurrent: true }, { recurrent: false }])("with %j", (model) => {
+  /** How many tokens of the common start are read again. */
+  const lost = (usage, differing) => usage.promptTokens - differing - usage.cachedTokens;
+  const most = model.recurrent ? 32 : 0;
+  const tail = "<|im_end|>\n<|im_start|>assistant\n<think>\n";
+
+  test("another question after the same document reads nearly none of it again", async () => {
+    const { engine, ask } = await setUp(model);
+    const document = words(200);
+    await ask([user(`${document}\nWho wrote it?`)]);
+    const { usage } = await ask([user(`${document}\nIs it true?`)]);
+    const differing = (await engine.tokenize(`Is it true?${tail}`)).length;
+    expect(lost(usage, differing)).toBeLessThanOrEqual(most);
+  });
+
+  test("so does a system text that ends in the time of day", async () => {
+    const { engine, ask } = await setUp(model);
+    const at = (time) => [{ role: "system", content: `${words(500)} It is ${time}` }, user("Hi")];
+    await ask(at("19:59"), { tools: [] });
+    const { usage } = await ask(at("20:00"), { tools: [] });
+    const rest = await engine.tokenize(`20:00<|im_end|>\n<|im_start|>user\nHi${tail}`);
+    expect(lost(usage, rest.length)).toBeLessThanOrEqual(most);
+  });
+
+  test("and typing in the middle of a file, from the second keystroke on", async () => {
+    const { engine } = await setUp(model);
+    const [before, after] = [words(900), words(300, 5)];
+    const type = async (text) =>
+      (await (await engine.complete({ prompt: before + text + after, maxTokens: 1 })).reply())
+        .usage;
+    await type("x");
+    await type("xy");
+    expect(before.length - (await type("xyz")).cachedTokens).toBeLessThanOrEqual(most);
+  });
+
+  test("conversations share the memory of a common start", async () => {
+    const { engine, ask } = await setUp(model);
+    const long = { role: "system", content: "x".repeat(40 * 256) };
+    for (const name of "abcdef") await ask([long, user(name)]);
+    await ask([user("Something else.")], { tools: [] });
+    const { bytes, checkpoints } = engine.counters().promptCache;
+    const spare = model.recurrent ? 3 : 0;
+    expect(bytes).toBeGreaterThan(40 * PIECE_BYTES);
+    expect(bytes).toBeLessThan(60 * PIECE_BYTES + (checkpoints + spare) * CHECKPOINT_BYTES);
+  });
+});
+
+describe.for([false, true])("far too long for the RAM (like a GPU: %s)", (roundsLikeGpu) => {
+  const options = { context: 131_072, promptCacheGib: 1, parallel: 3, roundsLikeGpu };
+  const unread = ({ usage }) => usage.promptTokens - usage.cachedTokens;
+
+  test("a conversation goes on, is regenerated and is edited beside other requests", async () => {
+    const { ask, runtime } = await setUp(options);
+    const messages = [system, user("x".repeat(117_000))];
+    messages.push(await ask(messages), user("Go on."));
+    for (const title of "abcd") await ask([user(`Title ${title}?`)], { tools: [] });
+    expect(unread(await ask(messages))).toBeLessThan(200);
+    // It does not fit beside the conversation, whose end makes way for it.
+    await ask([user("y".repeat(20_000))], { tools: [] });
+    expect(unread(await ask(messages))).toBeLessThan(200);
+    expect(unread(await ask(messages.with(-1, user("Stop."))))).toBeLessThan(200);
+    expect(runtime.ram.peak).toBeLessThanOrEqual(2 ** 30);
+  });
+
+  test("when it has to go, the log says what is lost", async () => {
+    const { ask, lines } = await setUp(options);
+    await ask([system, user("x".repeat(60_000))]);
+    await ask([user("y".repeat(131_000))], { tools: [] });
+    expect(lines.join()).toMatch(/\d+ of a conversation's \d+ tokens do not fit/);
+  });
+});
+
+test("RAM that the system refuses fails no request", async () => {
+  const { engine, runtime, ask } = await setUp();
+  runtime.ram.isRefused = true;
+  const messages = [system, user("hi")];
+  await ask(messages);
+  await ask([user("Title?")], { tools: [] });
+  expect((await ask(messages)).usage.cachedTokens).toBe(0);
+  await engine.dispose();
+  expect(engine.counters().promptCache).toEqual({ checkpoints: 0, bytes: 0 });
 });

@@ -1,59 +1,83 @@
 // A real engine over a runtime that says what a test tells it to. README.md shows its use.
 
-import { setImmediate, setTimeout } from "node:timers/promises";
+import { CudaError } from "@moraine/cuda-runtime";
 import type { Engine } from "../../src/api.ts";
 import { LoadedEngine } from "../../src/engine.ts";
 import type { MemoryPlan } from "../../src/plan/memory-plan.ts";
-import type {
-  Checkpoint,
-  Counters,
-  ReadOptions,
-  Runtime,
-  Sampler,
-  Sequence,
-} from "../../src/sequence/contract.ts";
+import { openSaving, type SavingOptions } from "../../src/reuse/options.ts";
+import { PIECE } from "../../src/sequence/contract.ts";
+import type { Counters, Row, Runtime, Sampler, StateFormat } from "../../src/sequence/contract.ts";
 import { Tokenizer } from "../../src/text/tokenizer.ts";
+import { pause, ScriptedSequence } from "./scripted-sequence.ts";
 import { END_OF_TURN, testMetadata, TOKEN_NAMES } from "./vocabulary.ts";
 
-export type Script = string | ((prompt: string) => string | Promise<string>);
+/** With null, the model babbles letters that depend on every bit of its state. */
+export type Script = string | ((prompt: string) => string | Promise<string>) | null;
 
-export interface ScriptedOptions {
+export interface ScriptedOptions extends SavingOptions {
   context?: number;
+  /** Default: 1. */
+  parallel?: number;
+  /** Default: true. */
+  recurrent?: boolean;
+  /** Whether decoding, prompts of up to 300 tokens and longer ones round differently. */
+  roundsLikeGpu?: boolean;
   tokenDelay?: number;
   readDelay?: number;
-  promptCacheGib?: number;
   metadata?: Record<string, unknown>;
   log?: (message: string) => void;
 }
 
-/** As on the full-size model, though without sharing. */
-export const checkpointCost = (tokens: number): number => 120e6 + 25e3 * tokens;
+/** As on the full-size model. Only their first bytes exist. */
+export const CHECKPOINT_BYTES = 120e6;
+export const PIECE_BYTES = 25e3 * PIECE;
 
-const CHUNK = 64;
+/** For a script to throw. */
+export const deviceFailure = (description: string): Error =>
+  new CudaError("cuEventQuery", "CUDA_ERROR_ILLEGAL_ADDRESS", description);
+
 /** What the model falls back on, best first, when a mask refuses the script. */
 const FALLBACKS = [END_OF_TURN, ...Buffer.from('"}]<0')];
 
-const pause = (milliseconds?: number) => (milliseconds ? setTimeout(milliseconds) : setImmediate());
-
-export class ScriptedRuntime implements Runtime, Sequence {
+export class ScriptedRuntime implements Runtime {
   readonly vocabularySize = TOKEN_NAMES.length;
   readonly contextLength: number;
   readonly plan: MemoryPlan;
-  readonly sequence: Sequence = this;
+  readonly sequences: ScriptedSequence[];
+  readonly sequence: ScriptedSequence;
+  /** The KV cache: a hash for each position. */
+  readonly keys: Int32Array;
+  readonly stateFormat: StateFormat;
   readonly prompts: string[] = [];
-  tokens: number[] = [];
-  checkpointBytes = 0;
+  /** The number of rows of each decode window. */
+  readonly windows: number[] = [];
+  /** What is allocated for saved state, and the most that ever was. */
+  readonly ram = { bytes: 0, peak: 0, isRefused: false };
+  /** Called before each window, and may fail it. */
+  onWindow?: (rows: readonly Row[]) => void;
   tokensRead = 0;
   tokensGenerated = 0;
   disposed = false;
   #busy = false;
+  /** What is left of each reply's script. */
+  readonly #unsaid = new WeakMap<Sampler, { script: number[]; said: number }>();
 
   constructor(
     public script: Script,
     private readonly tokenizer: Tokenizer,
-    private readonly options: ScriptedOptions,
+    readonly options: ScriptedOptions,
   ) {
     this.contextLength = options.context ?? 32_768;
+    this.keys = new Int32Array(this.contextLength);
+    const length = options.parallel ?? 1;
+    this.sequences = Array.from({ length }, () => new ScriptedSequence(this));
+    this.sequence = this.sequences[0];
+    this.stateFormat = {
+      name: `scripted ${options.recurrent} ${options.roundsLikeGpu}`,
+      checkpointBytes: options.recurrent === false ? 0 : CHECKPOINT_BYTES,
+      pieceBytes: PIECE_BYTES,
+      allocate: async (bytes) => (this.ram.isRefused ? undefined : this.#allocate(bytes)),
+    };
     this.plan = {
       device: "cpu",
       contextLength: this.contextLength,
@@ -67,64 +91,45 @@ export class ScriptedRuntime implements Runtime, Sequence {
     };
   }
 
-  clear(): void {
-    this.tokens = [];
+  get tokens(): number[] {
+    return this.sequence.tokens;
   }
 
-  async read(tokens: readonly number[], options: ReadOptions = {}): Promise<void> {
-    using _ = this.#use();
-    for (let done = 0; done < tokens.length;) {
-      await pause(this.options.readDelay);
-      options.signal?.throwIfAborted();
-      for (const token of tokens.slice(done, done + CHUNK)) {
-        this.tokens.push(token);
-        this.tokensRead++;
-        done++;
-        if (options.checkpointAt?.includes(this.tokens.length))
-          options.onCheckpoint?.(this.#save());
-      }
-      options.onProgress?.(done);
+  roundingOf(promptLength: number): string {
+    if (!this.options.roundsLikeGpu) return "any";
+    return promptLength <= 24 ? "windows" : promptLength <= 300 ? "short" : "long";
+  }
+
+  async decode(rows: readonly Row[]): Promise<void> {
+    using _ = this.use();
+    await pause(this.options.tokenDelay);
+    try {
+      this.onWindow?.(rows);
+    } catch (error) {
+      for (const { sequence } of rows) sequence.clear();
+      throw error;
     }
+    this.windows.push(rows.length);
+    this.tokensGenerated += rows.length;
+    for (const { sequence, last } of rows) (sequence as ScriptedSequence).last = last;
   }
 
-  async *generate(last: number, sampler: Sampler): AsyncGenerator<number, void> {
-    using _ = this.#use();
-    const prompt = this.tokenizer.vocabulary.decode([...this.tokens, last]);
-    this.prompts.push(prompt);
-    const text = typeof this.script === "string" ? this.script : await this.script(prompt);
-    const script = await this.tokenizer.encode(text);
-    for (let said = 0; this.tokens.length < this.contextLength;) {
-      await pause(this.options.tokenDelay);
-      this.tokens.push(last);
-      const logits = new Float32Array(this.vocabularySize);
-      FALLBACKS.forEach((token, rank) => (logits[token] = 1e4 * (FALLBACKS.length - rank)));
-      logits[script[said] ?? END_OF_TURN] = 1e6;
-      last = await sampler.pickFromAll(logits, this.tokens.length);
-      sampler.accept(last);
-      if (last === script[said]) said++;
-      this.tokensGenerated++;
-      yield last;
+  async pick(sequence: ScriptedSequence, sampler: Sampler): Promise<number> {
+    if (!this.#unsaid.has(sampler)) {
+      const prompt = this.tokenizer.vocabulary.decode(sequence.tokens);
+      this.prompts.push(prompt);
+      const text = typeof this.script === "function" ? await this.script(prompt) : this.script;
+      this.#unsaid.set(sampler, { script: await this.tokenizer.encode(text ?? ""), said: 0 });
     }
-  }
-
-  async *logits(tokens: readonly number[]): AsyncGenerator<Float32Array, void> {
-    using _ = this.#use();
-    const row = new Float32Array(this.vocabularySize);
-    for (const token of tokens) {
-      await pause();
-      this.tokens.push(token);
-      yield row.fill(token);
-    }
-  }
-
-  async checkpoint(): Promise<Checkpoint> {
-    using _ = this.#use();
-    return this.#save();
-  }
-
-  async restore(checkpoint: Checkpoint): Promise<void> {
-    using _ = this.#use();
-    this.tokens = [...checkpoint.tokens];
+    const reply = this.#unsaid.get(sampler)!;
+    const next = this.script === null ? 97 + (sequence.digest % 26) : reply.script[reply.said];
+    const logits = new Float32Array(this.vocabularySize);
+    FALLBACKS.forEach((token, rank) => (logits[token] = 1e4 * (FALLBACKS.length - rank)));
+    logits[next ?? END_OF_TURN] = 1e6;
+    const token = await sampler.pickFromAll(logits, sequence.tokens.length);
+    sampler.accept(token);
+    if (token === next) reply.said++;
+    return token;
   }
 
   counters(): Counters {
@@ -155,30 +160,28 @@ export class ScriptedRuntime implements Runtime, Sequence {
   }
 
   async dispose(): Promise<void> {
-    using _ = this.#use();
+    using _ = this.use();
     this.disposed = true;
   }
 
-  #save(): Checkpoint {
-    let tokens: number[] | undefined = [...this.tokens];
-    const live = () => {
-      if (!tokens) throw new Error("a checkpoint was used after its disposal");
-      return tokens;
+  #allocate(bytes: number) {
+    const { ram } = this;
+    ram.peak = Math.max(ram.peak, (ram.bytes += bytes));
+    let contents: Uint8Array | undefined = new Uint8Array(4 * PIECE);
+    const view = () => {
+      if (!contents) throw new Error("saved state was used after it was freed");
+      return contents;
     };
-    this.checkpointBytes += checkpointCost(tokens.length);
-    return {
-      get tokens() {
-        return live();
-      },
-      dispose: () => {
-        this.checkpointBytes -= checkpointCost(live().length);
-        tokens = undefined;
-      },
+    const free = () => {
+      view();
+      contents = undefined;
+      ram.bytes -= bytes;
     };
+    return { bytes, view, free };
   }
 
   /** Holds the engine to the contract: one call at a time, and none after disposal. */
-  #use(): Disposable {
+  use(): Disposable {
     if (this.#busy || this.disposed) throw new Error("the sequence is busy or disposed");
     this.#busy = true;
     return { [Symbol.dispose]: () => void (this.#busy = false) };
@@ -192,7 +195,8 @@ export async function scriptedEngine(
   const metadata = testMetadata(options.metadata);
   const tokenizer = (await Tokenizer.load(metadata))!;
   const runtime = new ScriptedRuntime(script, tokenizer, options);
-  const { promptCacheGib = 4, log } = options;
-  const parts = { name: "scripted", runtime, metadata, tokenizer, promptCacheGib, log };
+  const loaded = { runtime, runtimeOptions: {}, files: [], log: options.log };
+  const cache = await openSaving({ promptCacheGib: 4, ...options }, loaded);
+  const parts = { name: "scripted", runtime, metadata, tokenizer, cache };
   return { engine: new LoadedEngine(parts), runtime };
 }

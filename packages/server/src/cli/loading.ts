@@ -1,6 +1,7 @@
 // The flags of every command that loads a model, and the load itself.
 
-import { type Engine, loadModel, type LoadOptions, type RuntimeOptions } from "@moraine/engine";
+import { type Engine, loadModel, type LoadOptions } from "@moraine/engine";
+import type { RuntimeOptions, SavingOptions } from "@moraine/engine";
 import { Command, Option } from "commander";
 import { integer, notNegative, positive } from "./flags.ts";
 import { folderFlag, modelPaths } from "./models.ts";
@@ -64,10 +65,26 @@ export function modelCommand(name: string, description: string): Command {
   return command.addOption(folderFlag().helpGroup(GROUP));
 }
 
-/** For commands that answer more than one prompt. Pass its value on to `load`. */
-export function promptCacheFlag(): Option {
-  const description = "RAM for saved conversations (default: 8, or an eighth of RAM if less)";
-  return new Option("--prompt-cache-gib <n>", description).argParser(notNegative).helpGroup(GROUP);
+/** For commands that answer more than one prompt. Pass `savingOptions` on to `load`. */
+export function addSavingFlags(command: Command): Command {
+  const flags = [
+    new Option(
+      "--prompt-cache-gib <n>",
+      "RAM for saved conversations (default: 8, or an eighth of RAM if less)",
+    ).argParser(notNegative),
+    new Option("--prompt-cache-dir <folder>", "keep them here too, and across restarts"),
+    new Option(
+      "--prompt-cache-disk-gib <n>",
+      "the most that they take there (default: 20)",
+    ).argParser(positive),
+  ];
+  for (const flag of flags) command.addOption(flag.helpGroup(GROUP));
+  return command;
+}
+
+export function savingOptions(flags: SavingOptions): SavingOptions {
+  const { promptCacheGib, promptCacheDir, promptCacheDiskGib } = flags;
+  return { promptCacheGib, promptCacheDir, promptCacheDiskGib };
 }
 
 /** The loading flags that were given, out of all a command's flags. */

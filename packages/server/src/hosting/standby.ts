@@ -50,6 +50,10 @@ export class Standby implements Engine {
     return this.#engine.vocabularySize;
   }
 
+  get parallel(): number {
+    return this.#engine.parallel;
+  }
+
   get plan(): engine.MemoryPlan {
     return this.#engine.plan;
   }

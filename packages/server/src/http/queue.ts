@@ -15,10 +15,13 @@ export class Queue {
   readonly #whenEmpty: (() => void)[] = [];
   #draining = false;
 
-  constructor(private readonly maxWaiting: number) {}
+  constructor(
+    private readonly maxRunning: number,
+    private readonly maxWaiting: number,
+  ) {}
 
   get running(): number {
-    return Math.min(this.#places.size, 1);
+    return Math.min(this.#places.size, this.maxRunning);
   }
 
   get waiting(): number {
@@ -32,7 +35,7 @@ export class Queue {
   enter(client: AbortSignal): Place {
     if (client.aborted) throw clientClosed();
     if (this.#draining) throw shuttingDown();
-    if (this.#places.size > this.maxWaiting) {
+    if (this.#places.size >= this.maxRunning + this.maxWaiting) {
       throw new ApiError(
         "queue_full",
         `the model is busy and ${this.waiting} requests wait for it`,

@@ -1,28 +1,31 @@
 // `moraine chat`: a conversation in the terminal. A line is a message, and so is a pasted block.
 
 import { createInterface } from "node:readline";
-import { ContextExceededError, type Engine, type Message } from "@moraine/engine";
+import {
+  ContextExceededError,
+  type Engine,
+  type Message,
+  type SavingOptions,
+} from "@moraine/engine";
 import type { Command } from "commander";
 import { historyPath, LineEditor } from "../line-editor.ts";
-import { DEMO_NOTE, load, modelCommand, promptCacheFlag } from "../loading.ts";
+import { addSavingFlags, DEMO_NOTE, load, modelCommand, savingOptions } from "../loading.ts";
 import { addReplyFlags, chatRequest, type ReplyFlags, showReply, summary } from "../replying.ts";
 import type { Terminal } from "../terminal.ts";
 
-interface ChatFlags extends ReplyFlags {
-  promptCacheGib?: number;
+interface ChatFlags extends ReplyFlags, SavingOptions {
   history: boolean;
 }
 
 const HELP = "/new starts over. Ctrl-C stops a reply. /exit or Ctrl-D leaves.";
 
 export function chatCommand(terminal: Terminal): Command {
-  const command = modelCommand("chat", "hold a conversation")
-    .addOption(promptCacheFlag())
-    .option("--no-history", "neither recall nor save the messages of other chats");
+  const command = addSavingFlags(modelCommand("chat", "hold a conversation")).option(
+    "--no-history",
+    "neither recall nor save the messages of other chats",
+  );
   return addReplyFlags(command).action(async (model: string | undefined, flags: ChatFlags) => {
-    await using engine = await load(terminal, model, flags, {
-      promptCacheGib: flags.promptCacheGib,
-    });
+    await using engine = await load(terminal, model, flags, savingOptions(flags));
     if (model === undefined) terminal.aside(`${DEMO_NOTE}\n`);
     await converse(terminal, engine, flags);
   });

@@ -1,7 +1,7 @@
 // `moraine serve`: the HTTP server, from binding its port to freeing the model.
 
 import { once } from "node:events";
-import type { Engine, LoadOptions } from "@moraine/engine";
+import type { Engine, LoadOptions, SavingOptions } from "@moraine/engine";
 import { Option, type Command } from "commander";
 import { withDefaults } from "../../hosting/defaults.ts";
 import { Standby } from "../../hosting/standby.ts";
@@ -9,7 +9,7 @@ import { DEFAULTS, type ServeOptions } from "../../options.ts";
 import { type LoadProgress, serve } from "../../serve.ts";
 import { integer, notEmpty, notNegative, positive, repeated } from "../flags.ts";
 import { describePlan } from "../format.ts";
-import { DEMO_NOTE, load, modelCommand, promptCacheFlag } from "../loading.ts";
+import { addSavingFlags, DEMO_NOTE, load, modelCommand, savingOptions } from "../loading.ts";
 import { modelPaths } from "../models.ts";
 import {
   addRequestFlags,
@@ -19,13 +19,12 @@ import {
 } from "../replying.ts";
 import { Exit, type Terminal } from "../terminal.ts";
 
-interface ServeFlags extends ServeOptions, ReplyFlags {
+interface ServeFlags extends ServeOptions, ReplyFlags, SavingOptions {
   alias?: string;
   idleSeconds?: number;
   allowOrigin?: string[];
   allowHost?: string[];
   drainSeconds: number;
-  promptCacheGib?: number;
 }
 
 /** A failed device may never finish freeing, and a supervisor is waiting to restart us. */
@@ -54,9 +53,8 @@ export function serveCommand(terminal: Terminal): Command {
     .option("--allow-host <name>", "without a key, answer under this name (repeatable)", repeated)
     .option("--max-queue <n>", "requests that may wait", integer(0), DEFAULTS.maxQueue)
     .option("--max-body-mib <n>", "the largest request", positive, DEFAULTS.maxBodyMib)
-    .option("--drain-seconds <n>", "how long requests may run on after SIGTERM", notNegative, 60)
-    .addOption(promptCacheFlag());
-  return addRequestFlags(command)
+    .option("--drain-seconds <n>", "how long requests may run on after SIGTERM", notNegative, 60);
+  return addRequestFlags(addSavingFlags(command))
     .addHelpText(
       "after",
       "\nThe flags for sampling, thinking and a reply's end are defaults: a request outranks them.",
@@ -101,7 +99,7 @@ async function host(
   flags: ServeFlags,
   { signal, report }: { signal: AbortSignal; report: (progress: LoadProgress) => void },
 ): Promise<Engine> {
-  const { alias, idleSeconds, promptCacheGib } = flags;
+  const { alias, idleSeconds } = flags;
   const { path, draft } = await modelPaths(terminal, model, flags, {
     signal,
     onProgress: ({ phase, done, total }) => report({ phase, done, total }),
@@ -117,7 +115,7 @@ async function host(
       bar(done, total);
       report({ phase: "loading", done, total });
     };
-    const options = { promptCacheGib, onProgress, ...overrides };
+    const options = { ...savingOptions(flags), onProgress, ...overrides };
     return withDefaults(await load(terminal, path, { ...flags, draft }, options), defaults);
   };
 

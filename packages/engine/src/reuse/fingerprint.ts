@@ -1,0 +1,23 @@
+// All that decides the bits of saved state, besides its tokens. State on disk is used only by an
+// engine with the same fingerprint.
+
+import { createHash } from "node:crypto";
+import { readdir, readFile, stat } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { findBuilt } from "../backend/addon.ts";
+
+/** `files` hold the weights. They are too large to read, so any change to a file counts. */
+export async function fingerprintOf(files: readonly string[], settings: unknown): Promise<string> {
+  const hash = createHash("sha256").update(JSON.stringify(settings));
+  for (const file of files) {
+    const { size, mtimeNs, ctimeNs } = await stat(file, { bigint: true });
+    hash.update(`${size} ${mtimeNs} ${ctimeNs};`);
+  }
+  // The kernels, and in a bundle this file, which is then all of the engine's code.
+  const built = dirname(findBuilt("engine.node")!);
+  const kernels = (await readdir(built)).filter((name) => /\.(node|fatbin)$/.test(name)).sort();
+  for (const file of [...kernels.map((name) => join(built, name)), new URL(import.meta.url)]) {
+    hash.update(await readFile(file));
+  }
+  return hash.digest("hex");
+}

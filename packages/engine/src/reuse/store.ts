@@ -1,0 +1,273 @@
+// All saved state, in RAM and on disk, by the prefix that it belongs to. It keeps both within their
+// limits by letting go of what saves the fewest tokens for its age. One call at a time.
+
+import { PIECE, type SavedBytes, type StateFormat } from "../sequence/contract.ts";
+import { Budget } from "./budget.ts";
+import { type Chain, nameOf, type Prefix, sharedLength } from "./chain.ts";
+import type { Folder } from "./folder.ts";
+
+/** "keys" are the keys and values of a prefix's last piece; "state" is a checkpoint at its end. */
+export type Kind = "keys" | "state";
+
+export interface Label extends Prefix {
+  readonly kind: Kind;
+}
+
+export interface Value {
+  /** The tokens that it stands for. */
+  weight: number;
+  /** Whether reading its tokens again costs less than writing it to disk. */
+  minor: boolean;
+  /** The request that last used it. */
+  usedAt: number;
+}
+
+export interface Entry extends Label, Value {
+  /** Whether a prompt ever resumed from it. */
+  resumed: boolean;
+  buffer?: SavedBytes;
+  onDisk: boolean;
+}
+
+/** What is saved of a prompt. */
+export interface Found {
+  /** For each piece, the entry that has most of its keys and values, and up to which position. */
+  readonly keys: readonly ({ entry: Entry; end: number } | undefined)[];
+  /** Shortest first. */
+  readonly checkpoints: readonly Entry[];
+  /** The most tokens that it shares with anything saved. */
+  readonly shared: number;
+}
+
+/** A buffer that is counted already, and becomes an entry once it is filled. */
+export interface Reservation {
+  readonly buffer: SavedBytes;
+  readonly finish: (filled: boolean) => Entry | undefined;
+}
+
+/** What an entry takes beside its buffer: its symbols, its names and its place in the index. */
+export const ENTRY_BYTES = 4 * PIECE + 1024;
+
+export class Store {
+  /** Counts requests. */
+  now = 0;
+  readonly budget: Budget;
+  private readonly entries = new Set<Entry>();
+  private readonly byParent = new Map<string, Set<Entry>>();
+  private needed = new Set<Entry>();
+
+  constructor(
+    private readonly format: StateFormat,
+    limitBytes: number,
+    private readonly folder?: Folder,
+  ) {
+    this.budget = new Budget(limitBytes, format);
+    if (folder) this.adopt(folder.labels);
+  }
+
+  get hasDisk(): boolean {
+    return this.folder !== undefined;
+  }
+
+  get checkpoints(): number {
+    let count = 0;
+    for (const { kind, buffer } of this.entries) if (kind === "state" && buffer) count++;
+    return count;
+  }
+
+  /** The RAM that an entry of this kind takes. */
+  costOf(kind: Kind): number {
+    return this.bytesOf(kind) + ENTRY_BYTES;
+  }
+
+  find(chain: Chain): Found {
+    const keys: Found["keys"][number][] = [];
+    const checkpoints: Entry[] = [];
+    let shared = 0;
+    for (let piece = 0; piece * PIECE < chain.length; piece++) {
+      const symbols = chain.piece(piece);
+      let best: (typeof keys)[number];
+      for (const entry of this.byParent.get(chain.names[piece]) ?? []) {
+        const end = piece * PIECE + sharedLength(entry.symbols, symbols);
+        shared = Math.max(shared, end);
+        if (entry.kind === "state" && end === entry.end) checkpoints.push(entry);
+        if (entry.kind === "keys" && end > (best?.end ?? piece * PIECE)) best = { entry, end };
+      }
+      keys.push(best);
+    }
+    return { keys, checkpoints: checkpoints.sort((a, b) => a.end - b.end), shared };
+  }
+
+  /** Until the next call, these are not lost, though they may leave RAM for the disk. */
+  protect(entries: Iterable<Entry>): void {
+    this.needed = new Set(entries);
+  }
+
+  worthOf({ weight, usedAt }: Pick<Entry, "weight" | "usedAt">): number {
+    return weight / (this.now - usedAt + 1);
+  }
+
+  /** The RAM that could be had by letting go of entries that are worth less than `claim`. */
+  roomFor(claim: number): number {
+    let room = this.budget.free;
+    for (const entry of this.entries) {
+      if (entry.buffer && this.yields(entry, claim)) room += entry.buffer.bytes;
+    }
+    return room;
+  }
+
+  /** Undefined if there is no room at this `claim`, or the system has no RAM. */
+  async reserve(label: Label, value: Value, claim: number): Promise<Reservation | undefined> {
+    const buffer = await this.take(label.kind, ENTRY_BYTES, claim);
+    const finish = (filled: boolean): Entry | undefined => {
+      if (filled) return this.add({ ...label, ...value, resumed: false, onDisk: false, buffer });
+      this.budget.giveBack(buffer!);
+      this.budget.charge(-ENTRY_BYTES);
+      return undefined;
+    };
+    return buffer && { buffer, finish };
+  }
+
+  /** Its bytes, valid until the next call. Undefined, and the entry is gone, if they cannot be had. */
+  async open(entry: Entry): Promise<SavedBytes | undefined> {
+    if (entry.buffer || !entry.onDisk) return entry.buffer;
+    const buffer = await this.take(entry.kind, 0, Infinity);
+    if (buffer && entry.onDisk && (await this.folder!.read(entry, buffer.view()))) {
+      return (entry.buffer = buffer);
+    }
+    if (buffer) this.budget.giveBack(buffer);
+    await this.remove(entry);
+    return undefined;
+  }
+
+  /** Gives the disk a copy, if there is a disk, and room on it. One that it has counts as new. */
+  async write(entry: Entry): Promise<void> {
+    const { folder } = this;
+    if (entry.onDisk) return folder!.touch(entry);
+    if (!folder || !entry.buffer) return;
+    const bytes = entry.buffer.view();
+    // The index of what is on disk may take half of the RAM.
+    const isCrowded = () => 2 * ENTRY_BYTES * this.entries.size > this.budget.limit;
+    while (!(await folder.makeRoom(bytes.length)) || isCrowded()) {
+      const victim = this.leastUsedOnDisk();
+      if (!victim || !isUsedLess(victim, entry)) return;
+      await folder.remove(victim);
+      victim.onDisk = false;
+      if (!victim.buffer) await this.remove(victim);
+    }
+    entry.onDisk = await folder.write(entry, bytes);
+  }
+
+  /** Frees the RAM of an entry that is on disk too. */
+  unload(entry: Entry): void {
+    if (!entry.onDisk || !entry.buffer) return;
+    this.budget.giveBack(entry.buffer);
+    entry.buffer = undefined;
+  }
+
+  /** Those that would be missed after a restart, the most recently used first. */
+  unwritten(): Entry[] {
+    const entries = [...this.entries].filter(({ onDisk, minor }) => !onDisk && !minor);
+    return entries.sort((a, b) => b.usedAt - a.usedAt || a.end - b.end);
+  }
+
+  async remove(entry: Entry): Promise<void> {
+    const { onDisk } = entry;
+    this.forget(entry);
+    if (onDisk) await this.folder!.remove(entry);
+  }
+
+  /** Frees all RAM. The files stay. */
+  async dispose(): Promise<void> {
+    for (const entry of this.entries) this.forget(entry);
+    await this.budget.dispose();
+  }
+
+  private bytesOf(kind: Kind): number {
+    return kind === "keys" ? this.format.pieceBytes : this.format.checkpointBytes;
+  }
+
+  /** With a disk, what is of value is not lost by leaving RAM. */
+  private yields(entry: Entry, claim: number): boolean {
+    if (claim === Infinity && this.folder) return true;
+    return !this.needed.has(entry) && this.worthOf(entry) < claim;
+  }
+
+  private async take(kind: Kind, besides: number, claim: number): Promise<SavedBytes | undefined> {
+    const bytes = this.bytesOf(kind);
+    await this.budget.settle();
+    const isShort = () => this.budget.free < bytes + besides;
+    if (isShort() && this.roomFor(claim) < bytes + besides) return undefined;
+    while (isShort()) {
+      const victim = this.leastWorthInRam(claim);
+      if (!victim) return undefined;
+      if (!victim.onDisk && (!victim.minor || this.needed.has(victim))) await this.write(victim);
+      if (victim.onDisk) this.unload(victim);
+      else await this.remove(victim);
+    }
+    return this.budget.take(bytes, besides);
+  }
+
+  /** Among equals, a conversation loses its end first: its start is of use without it. */
+  private leastWorthInRam(claim: number): Entry | undefined {
+    let [victim, least]: [Entry | undefined, number] = [undefined, Infinity];
+    for (const entry of this.entries) {
+      if (!entry.buffer || !this.yields(entry, claim)) continue;
+      const worth = this.worthOf(entry);
+      if (worth < least || (worth === least && entry.end > victim!.end)) {
+        [victim, least] = [entry, worth];
+      }
+    }
+    return victim;
+  }
+
+  private leastUsedOnDisk(): Entry | undefined {
+    let victim: Entry | undefined;
+    for (const entry of this.entries) {
+      if (!entry.onDisk || this.needed.has(entry)) continue;
+      if (!victim || isUsedLess(entry, victim)) victim = entry;
+    }
+    return victim;
+  }
+
+  private add(entry: Entry): Entry {
+    this.entries.add(entry);
+    const siblings = this.byParent.get(entry.parent) ?? new Set();
+    this.byParent.set(entry.parent, siblings.add(entry));
+    return entry;
+  }
+
+  private forget(entry: Entry): void {
+    if (!this.entries.delete(entry)) return;
+    const siblings = this.byParent.get(entry.parent)!;
+    siblings.delete(entry);
+    if (siblings.size === 0) this.byParent.delete(entry.parent);
+    if (entry.buffer) this.budget.giveBack(entry.buffer);
+    this.budget.charge(-ENTRY_BYTES);
+    entry.buffer = undefined;
+    entry.onDisk = false;
+  }
+
+  /** Takes in the files of an earlier run, given newest first. A piece is as new as its sequel. */
+  private adopt(labels: readonly Label[]): void {
+    const most = Math.floor(this.budget.limit / (2 * ENTRY_BYTES));
+    const entries = labels.slice(0, most).map((label, rank) => {
+      this.folder!.keep(label);
+      this.budget.charge(ENTRY_BYTES);
+      const value = { weight: label.end, minor: false, usedAt: -1 - rank };
+      return this.add({ ...label, ...value, resumed: false, onDisk: true });
+    });
+    const newest = new Map<string, number>();
+    for (const entry of entries.sort((a, b) => b.end - a.end)) {
+      const sequel = entry.kind === "keys" ? newest.get(nameOf(entry)) : undefined;
+      entry.usedAt = Math.max(entry.usedAt, sequel ?? -Infinity);
+      newest.set(entry.parent, Math.max(entry.usedAt, newest.get(entry.parent) ?? -Infinity));
+    }
+  }
+}
+
+/** The order in which the disk lets go. */
+function isUsedLess(a: Entry, b: Entry): boolean {
+  if (a.minor !== b.minor) return a.minor;
+  return a.usedAt !== b.usedAt ? a.usedAt < b.usedAt : a.end > b.end;
+}

@@ -1,0 +1,123 @@
+// A request decides its tokens: whatever was cached, whatever else runs, at any budget.
+
+import { join } from "node:path";
+import { crc32 } from "node:zlib";
+import { afterEach, describe, expect, test, vi } from "vitest";
+import { loadModel } from "../../src/index.ts";
+import { LiveSequence } from "../../src/sequence/live-sequence.ts";
+import { Prefill } from "../../src/sequence/prefill.ts";
+import { DEVICES, folder, isSimulated, synthetic } from "../model/support.ts";
+import { scriptedEngine } from "../support/scripted-engine.ts";
+import { ScriptedSequence } from "../support/scripted-sequence.ts";
+import { runTraffic, strayReplies } from "./traffic.ts";
+
+/** More seeds make a soak of it. */
+const SEEDS = Number(process.env.MORAINE_TRAFFIC_SEEDS ?? 1);
+const seeds = (count: number) => Array.from({ length: count * SEEDS }, (_, seed) => seed);
+
+const cachedShare = (answered) =>
+  answered.reduce((sum, { reply }) => sum + reply.usage.cachedTokens, 0) /
+  answered.reduce((sum, { reply }) => sum + reply.usage.promptTokens, 0);
+
+afterEach(() => void vi.restoreAllMocks());
+
+describe("on the scripted runtime", () => {
+  async function simulate(seed: number) {
+    const model = { recurrent: seed % 4 > 0, roundsLikeGpu: seed % 2 > 0, context: 1500 };
+    const rams = [];
+    const answered = await runTraffic({
+      seed,
+      async open(dice) {
+        const promptCacheGib = dice.oneOf(0.125, 0.25, 0.4, 1, 8);
+        const disk = promptCacheGib > 0.2 && dice.below(3) > 0;
+        const { engine, runtime } = await scriptedEngine(null, {
+          ...model,
+          parallel: dice.oneOf(1, 2, 3, 8),
+          promptCacheGib,
+          promptCacheDir: disk ? join(folder, `scripted-${seed}`) : undefined,
+          promptCacheDiskGib: disk ? dice.oneOf(5e-5, 1) : undefined,
+        });
+        rams.push({ ram: runtime.ram, limit: promptCacheGib * 2 ** 30 });
+        runtime.onWindow = (rows) => {
+          runtime.ram.isRefused = dice.below(20) === 0;
+          if (rows.length > 1 && dice.below(200) === 0) throw new Error("a window failed");
+        };
+        return engine;
+      },
+      starts: 3,
+      clients: 4,
+      turns: 3,
+      longestText: 400,
+      longestReply: 60,
+    });
+    for (const { ram, limit } of rams) {
+      expect(ram.peak).toBeLessThanOrEqual(limit);
+      expect(ram.bytes).toBe(0);
+    }
+    const { engine } = await scriptedEngine(null, { ...model, promptCacheGib: 0 });
+    return { answered, strays: await strayReplies(answered, engine) };
+  }
+
+  test.for(seeds(6))("seed %i", async (seed) => {
+    const { answered, strays } = await simulate(seed);
+    expect(strays).toEqual([]);
+    expect(answered.length).toBeGreaterThan(20);
+    expect(cachedShare(answered)).toBeGreaterThan(0.05);
+  });
+
+  test("it fails if a sequence takes another's keys and values", async () => {
+    vi.spyOn(ScriptedSequence.prototype, "moveTo").mockResolvedValue();
+    expect((await simulate(1)).strays).not.toEqual([]);
+  });
+});
+
+describe.for(DEVICES)("on $device", ({ device, available }) => {
+  const check = test.skipIf(!available);
+  const isSlow = device === "cuda" && isSimulated;
+  const size = isSlow
+    ? { starts: 2, clients: 3, turns: 2, longestText: 40, longestReply: 5 }
+    : { starts: 2, clients: 3, turns: 3, longestText: 300, longestReply: 16 };
+  const context = isSlow ? 256 : 640;
+
+  /** Each token is drawn from every bit of its logits, and the longer prompts count as long. */
+  function sharpen() {
+    const sample = Reflect.get(LiveSequence.prototype, "sample");
+    const byBits = {
+      pick: () => undefined,
+      pickFromAll: (logits) => 97 + (crc32(logits) % 26),
+      accept() {},
+    };
+    vi.spyOn(LiveSequence.prototype, "sample").mockImplementation(function () {
+      return sample.call(this, byBits);
+    });
+    vi.spyOn(Prefill.prototype, "isShort").mockImplementation((tokens) => tokens < context / 3);
+  }
+
+  async function simulate(architecture, seed: number) {
+    sharpen();
+    const draft = architecture === "qwen4exp" ? "inline" : undefined;
+    const path = await synthetic({ architecture, draft });
+    const model = { device, context, threads: 1 };
+    const answered = await runTraffic({
+      seed,
+      open: (dice) =>
+        loadModel(path, {
+          ...model,
+          draft: dice.oneOf("off", "on"),
+          cacheSlots: dice.oneOf(9, undefined),
+          promptCacheGib: dice.oneOf(0.002, 1),
+          promptCacheDir: join(folder, `${device}-${architecture}-${seed}`),
+        }),
+      ...size,
+    });
+    await using engine = await loadModel(path, { ...model, draft: "off", promptCacheGib: 0 });
+    return { answered, strays: await strayReplies(answered, engine) };
+  }
+
+  const cases = ["qwen4exp", "qwen3moe"].flatMap((name) => seeds(1).map((seed) => [name, seed]));
+  check.for(cases)("%s, seed %i", async ([architecture, seed]) => {
+    const { answered, strays } = await simulate(architecture, seed);
+    expect(strays).toEqual([]);
+    expect(cachedShare(answered)).toBeGreaterThan(0.05);
+  });
+});
