@@ -1,95 +1,156 @@
-// The chat box: one conversation, streamed through Chat Completions.
+// The chat box. The screen and each request are made from one list of turns, so what is shown is
+// what is sent: a question that got no reply leaves the list, and goes back into the box.
 
-import { call, element } from "./common.js";
+import { streamReply } from "./api.js";
+import { byId, keep, recall, show } from "./dom.js";
+import { onStatus } from "./status.js";
+import { TurnView } from "./turn.js";
 
-const [turns, composer, prompt, send, stop, clear] = [
-  "turns",
-  "composer",
-  "prompt",
-  "send",
-  "stop",
-  "clear",
-].map((id) => document.getElementById(id));
+const prompt = byId("prompt");
+const saved = recall("chat") ?? {};
 
-let messages = [];
+let turns = saved.turns ?? [];
+/** The turns that New chat set aside, until the new chat has one of its own. */
+let setAside = saved.setAside ?? [];
+/** The reply under way: { turn, view, controller, enteredBefore }. */
 let running;
+/** How many requests the server had taken at the last poll. */
+let entered = 0;
 
-composer.addEventListener("submit", (event) => {
+const hasText = (turn) => Boolean(turn.reasoning || turn.content);
+const count = (value) => value.toLocaleString("en");
+
+prompt.value = saved.draft ?? "";
+drawAll();
+
+byId("composer").addEventListener("submit", (event) => {
   event.preventDefault();
   if (!running && prompt.value.trim()) void ask(prompt.value);
+  prompt.focus();
 });
 prompt.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  composer.requestSubmit();
+  byId("composer").requestSubmit();
 });
-stop.addEventListener("click", () => running?.abort());
-clear.addEventListener("click", () => {
-  running?.abort();
-  messages = [];
-  turns.replaceChildren();
+// Stop and Send take each other's place, so a double click's second half would land on the other.
+for (const id of ["send", "stop"]) {
+  byId(id).addEventListener("click", (event) => {
+    if (event.detail > 1) event.preventDefault();
+    else if (id === "stop") finish("Stopped.");
+    prompt.focus();
+  });
+}
+byId("clear").addEventListener("click", () => {
+  finish("Stopped.");
+  if (turns.length > 0) [setAside, turns] = [turns, []];
+  drawAll();
+  prompt.focus();
 });
+byId("undo").addEventListener("click", () => {
+  [turns, setAside] = [setAside, []];
+  drawAll();
+  prompt.focus();
+});
+addEventListener("pagehide", () => {
+  finish("Cut off: the page was left.");
+  save();
+});
+// A hidden tab may be discarded with no further event.
+document.addEventListener("visibilitychange", save);
+
+onStatus((status) => {
+  entered = status?.requests?.entered ?? entered;
+  if (!running || hasText(running.turn)) return;
+  running.turn.note = describeWait(status);
+  running.view.draw();
+});
+
+function describeWait(status) {
+  if (status?.state === "loading") return "Waiting for the model to load…";
+  const queued = status?.waiting > 0 && status.requests.started <= running.enteredBefore;
+  return queued ? "Queued: the model is busy with another request…" : "Waiting for the reply…";
+}
 
 async function ask(question) {
-  const history = messages;
-  const asked = { role: "user", content: question };
-  const [reasoning, content, note] = [new Text(), new Text(), element("note")];
-  const answer = element(
-    "assistant",
-    element("reasoning", reasoning),
-    element("content", content),
-    note,
-  );
-  turns.append(element("user", question), answer);
-  answer.scrollIntoView({ block: "nearest" });
+  const messages = turns.flatMap((turn) => [
+    { role: "user", content: turn.question },
+    { role: "assistant", content: turn.content, reasoning_content: turn.reasoning },
+  ]);
+  messages.push({ role: "user", content: question });
+  const turn = { question, reasoning: "", content: "", note: describeWait(), cut: false };
+  const view = new TurnView(turn);
+  const controller = new AbortController();
+  running = { turn, view, controller, enteredBefore: entered };
+  turns.push(turn);
   prompt.value = "";
-  setRunning(new AbortController());
+  byId("turns").append(view.node);
+  byId("scroller").scrollTop = 0;
+  drawControls();
+
+  let problem;
   try {
-    for await (const { choices, usage } of chunks([...history, asked], running.signal)) {
-      const delta = choices[0]?.delta;
-      if (delta?.reasoning_content) reasoning.appendData(delta.reasoning_content);
-      if (delta?.content) content.appendData(delta.content);
-      if (usage) note.textContent = describeUsage(usage);
+    for await (const { choices, usage } of streamReply(messages, controller.signal)) {
+      if (controller.signal.aborted) break;
+      const { delta, finish_reason } = choices[0] ?? {};
+      turn.reasoning += delta?.reasoning_content ?? "";
+      turn.content += delta?.content ?? "";
+      if (hasText(turn)) turn.note = usage ? describeUsage(usage) : "";
+      if (finish_reason === "length") problem = "Cut off at the limit of the reply or the context.";
+      view.drawSoon();
     }
   } catch (error) {
-    note.textContent = running.signal.aborted ? "stopped" : error.message;
-    note.classList.toggle("error", !running.signal.aborted);
+    problem = hasText(turn) ? `Cut off. ${error.message}` : error.message;
   }
-  if (reasoning.data || content.data) {
-    const reply = { content: content.data, reasoning_content: reasoning.data };
-    history.push(asked, { role: "assistant", ...reply });
-  } else if (note.classList.contains("error")) {
-    prompt.value ||= question;
-  }
-  setRunning(undefined);
+  if (!controller.signal.aborted) finish(problem);
 }
 
-function setRunning(controller) {
-  running = controller;
-  send.hidden = Boolean(controller);
-  stop.hidden = !controller;
-}
-
-function describeUsage(usage) {
-  const cached = usage.prompt_tokens_details.cached_tokens;
-  return `${usage.prompt_tokens} prompt tokens (${cached} cached), ${usage.completion_tokens} generated`;
-}
-
-async function* chunks(conversation, signal) {
-  const request = { messages: conversation, stream: true, stream_options: { include_usage: true } };
-  const body = JSON.stringify(request);
-  const response = await call("v1/chat/completions", { method: "POST", body, signal });
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unread = "";
-  for (let read; !(read = await reader.read()).done;) {
-    const events = (unread + read.value).split("\n\n");
-    unread = events.pop();
-    for (const data of events.map((event) => event.slice("data: ".length))) {
-      if (data === "[DONE]") return;
-      const chunk = JSON.parse(data);
-      if (chunk.error) throw new Error(chunk.error.message);
-      yield chunk;
-    }
+/** Ends the reply under way, if there is one. `problem` says why it is not whole. */
+function finish(problem) {
+  if (!running) return;
+  const { turn, view, controller } = running;
+  running = undefined;
+  controller.abort();
+  if (hasText(turn)) {
+    if (problem) Object.assign(turn, { cut: true, note: `${problem} ${turn.note}`.trim() });
+    setAside = [];
+    view.draw();
+    drawControls();
+  } else {
+    turns.pop();
+    view.node.remove();
+    prompt.value = [turn.question, prompt.value].filter(Boolean).join("\n");
+    drawControls(`${problem ?? "The reply was empty."} Your message is back in the box.`);
   }
-  throw new Error("the connection was lost");
+  save();
+}
+
+function describeUsage({ prompt_tokens, prompt_tokens_details, completion_tokens }) {
+  const cached = count(prompt_tokens_details.cached_tokens);
+  return `${count(prompt_tokens)} prompt tokens (${cached} cached), ${count(completion_tokens)} generated`;
+}
+
+function drawAll() {
+  byId("turns").replaceChildren(...turns.map((turn) => new TurnView(turn).node));
+  drawControls();
+  save();
+}
+
+function drawControls(notice = "") {
+  byId("send").hidden = Boolean(running);
+  byId("stop").hidden = !running;
+  byId("undo").hidden = setAside.length === 0 || turns.length > 0;
+  byId("turns").ariaBusy = String(Boolean(running));
+  show("notice", notice);
+}
+
+function save() {
+  // Should the tab be discarded, the reply under way ends where it stands now.
+  const unanswered = running && !hasText(running.turn) ? running.turn.question : "";
+  const asItStands = (turn) =>
+    turn === running?.turn ? { ...turn, cut: true, note: "Cut off." } : turn;
+  const draft = [unanswered, prompt.value].filter(Boolean).join("\n");
+  if (keep("chat", { turns: turns.filter(hasText).map(asItStands), setAside, draft })) return;
+  if (turns.length > 0)
+    show("notice", "The browser cannot store this chat: a reload would lose it.");
 }

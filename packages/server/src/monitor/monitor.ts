@@ -15,6 +15,10 @@ export class Monitor {
   readonly rates = { prompt: 0, decode: 0 };
   /** How far the latest prompt has been read. */
   prompt = { done: 0, total: 0 };
+  /** The share of the latest reply's experts that were in a slot. Null until that reply is whole. */
+  hitRate: number | null = null;
+  /** Requests are numbered as they enter, so that the page can tell whether its own has started. */
+  readonly requests = { entered: 0, started: 0 };
 
   readonly #requests = new Counter({
     name: "moraine_requests_total",
@@ -41,8 +45,15 @@ export class Monitor {
   watch(): Pick<GenerationOptions, "onPromptProgress" | "onToken"> {
     const entered = performance.now();
     let [read, generated, firstToken] = [0, 0, 0];
+    const number = ++this.requests.entered;
+    const start = (): void => {
+      if (number <= this.requests.started) return;
+      this.requests.started = number;
+      this.hitRate = null;
+    };
     return {
       onPromptProgress: (done, total) => {
+        start();
         this.tokens.read += done - read;
         this.prompt = { done, total };
         read = done;
@@ -51,6 +62,7 @@ export class Monitor {
         const now = performance.now();
         this.tokens.generated++;
         if (generated++ === 0) {
+          start();
           firstToken = now;
           this.#firstToken.observe((now - entered) / 1000);
           this.prompt = { done: 0, total: 0 };
@@ -68,6 +80,8 @@ export class Monitor {
     this.tokens.cached += usage.cachedTokens;
     this.rates.prompt = stats.promptTokensPerSecond || this.rates.prompt;
     this.rates.decode = stats.decodeTokensPerSecond || this.rates.decode;
+    const { hits, misses } = stats.cache;
+    this.hitRate = hits + misses > 0 ? hits / (hits + misses) : null;
     this.log(
       `${route} ${finishReason}: ${usage.promptTokens} prompt tokens ` +
         `(${usage.cachedTokens} cached) in ${stats.promptSeconds.toFixed(2)} s, ` +

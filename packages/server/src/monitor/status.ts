@@ -15,6 +15,8 @@ export function statusOf(engine: Engine, queue: Queue, monitor: Monitor): object
     waiting: queue.waiting,
     prompt: monitor.prompt,
     rates: monitor.rates,
+    hitRate: monitor.hitRate,
+    requests: monitor.requests,
     cache: engine.counters().cache,
     expertMap: { layers, experts, inSlot: Buffer.from(inSlot).toString("base64") },
   };
