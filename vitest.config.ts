@@ -1,7 +1,8 @@
 import { defineConfig } from "vitest/config";
 
 export default defineConfig({
-  // Tests import sibling packages from source, so they need only the native build.
+  // Tests import sibling packages from source, so they need only the native build and the
+  // grammar thread's.
   ssr: { resolve: { conditions: ["@moraine/source"] } },
   test: {
     include: ["packages/*/test/**/*.test.ts", "tooling/test/**/*.test.ts"],

@@ -2,13 +2,16 @@
 
 import type { Conversation } from "./chat/conversation.ts";
 import type { Generation } from "./chat/reply.ts";
-import type { ChatRequest, CompletionRequest } from "./chat/request.ts";
+import type { ChatRequest, CompletionRequest, TokenizeOptions } from "./chat/request.ts";
 import type { LoadHooks, RuntimeOptions } from "./options.ts";
 import type { MemoryPlan } from "./plan/memory-plan.ts";
 import type { SavingOptions } from "./reuse/options.ts";
 import type { Counters, Profile } from "./sequence/contract.ts";
 
-export interface LoadOptions extends RuntimeOptions, SavingOptions, LoadHooks {}
+export interface LoadOptions extends RuntimeOptions, SavingOptions, LoadHooks {
+  /** Jinja source, in place of the model file's own template. */
+  chatTemplate?: string;
+}
 
 export interface EngineCounters extends Counters {
   promptCache: { checkpoints: number; bytes: number };
@@ -56,16 +59,22 @@ export interface Engine extends AsyncDisposable {
   /** The most requests that run at once. */
   readonly parallel: number;
   readonly plan: MemoryPlan;
+  /** The Jinja source in use, if there is one. */
+  readonly chatTemplate: string | undefined;
   /** Set once the device has failed. Every later request rejects with it. */
   readonly failure: Error | undefined;
 
   chat(request: ChatRequest): Promise<Generation>;
   complete(request: CompletionRequest): Promise<Generation>;
   /** The length of the prompt that `chat` would read. It never waits for the model. */
-  countTokens(conversation: Conversation): Promise<number>;
+  countTokens(conversation: Conversation, signal?: AbortSignal): Promise<number>;
+  /** That prompt as text. In it, a message's own `<|im_end|>` looks like the template's. */
+  render(conversation: Conversation, signal?: AbortSignal): Promise<string>;
   /** The tokens that `complete` would read. */
-  tokenize(text: string): Promise<number[]>;
+  tokenize(text: string, options?: TokenizeOptions): Promise<number[]>;
   detokenize(tokens: readonly number[]): string;
+  /** A token's bytes, which need not be whole characters. */
+  tokenBytes(token: number): Uint8Array;
   /**
    * Each position's logits, from an empty state. An array is valid until the next is asked for, so
    * other requests wait until the loop is left or `signal` aborts.

@@ -6,23 +6,28 @@ import { checkTokens } from "./chat/check-request.ts";
 import { ContextExceededError } from "./chat/context-error.ts";
 import type { Conversation } from "./chat/conversation.ts";
 import { generate } from "./chat/generate.ts";
-import { type Job, Prompter } from "./chat/prompter.ts";
-import type { Generation, Reply, ReplyEvent } from "./chat/reply.ts";
-import type { ChatRequest, CompletionRequest, GenerationOptions } from "./chat/request.ts";
+import { generationOf } from "./chat/generation.ts";
+import type { Job, JobMaker } from "./chat/job.ts";
+import type { Language } from "./chat/language.ts";
+import { Prompter } from "./chat/prompter.ts";
+import type { Generation, ReplyEvent } from "./chat/reply.ts";
+import type {
+  ChatRequest,
+  CompletionRequest,
+  GenerationOptions,
+  TokenizeOptions,
+} from "./chat/request.ts";
 import { EngineError } from "./errors.ts";
 import type { MemoryPlan } from "./plan/memory-plan.ts";
 import type { CacheOptions } from "./reuse/prompt-cache.ts";
 import { Requests } from "./scheduler/requests.ts";
 import { Scheduler } from "./scheduler/scheduler.ts";
 import type { Runtime, Sequence } from "./sequence/contract.ts";
-import type { Tokenizer } from "./text/tokenizer.ts";
-import type { Metadata } from "./text/vocabulary.ts";
 
 interface EngineParts {
   name: string;
   runtime: Runtime;
-  metadata: Metadata;
-  tokenizer: Tokenizer | undefined;
+  language: Language | undefined;
   cache: CacheOptions;
   /** Called last, when the runtime is gone. */
   onDisposed?: () => Promise<void> | void;
@@ -41,14 +46,14 @@ export class LoadedEngine implements Engine {
   readonly #onDisposed: EngineParts["onDisposed"];
   #disposal: Promise<void> | undefined;
 
-  constructor({ name, runtime, metadata, tokenizer, cache, onDisposed }: EngineParts) {
+  constructor({ name, runtime, language, cache, onDisposed }: EngineParts) {
     this.name = name;
     this.contextLength = runtime.contextLength;
     this.vocabularySize = runtime.vocabularySize;
     this.parallel = runtime.sequences.length;
     this.plan = runtime.plan;
     this.#runtime = runtime;
-    this.#prompter = tokenizer && new Prompter(tokenizer, metadata, runtime);
+    this.#prompter = language && new Prompter(language, runtime);
     this.#scheduler = new Scheduler(runtime, cache, (error) => this.#requests.report(error));
     this.#onDisposed = onDisposed;
   }
@@ -67,18 +72,31 @@ export class LoadedEngine implements Engine {
     return this.#generation(await this.#text.complete(request), request);
   }
 
-  async countTokens(conversation: Conversation): Promise<number> {
-    return await this.#text.countTokens(conversation);
+  async countTokens(conversation: Conversation, signal?: AbortSignal): Promise<number> {
+    return await this.#text.countTokens(conversation, signal);
   }
 
-  async tokenize(text: string): Promise<number[]> {
+  async render(conversation: Conversation, signal?: AbortSignal): Promise<string> {
+    return await this.#text.render(conversation, signal);
+  }
+
+  get chatTemplate(): string | undefined {
+    return this.#prompter?.template?.source;
+  }
+
+  async tokenize(text: string, options: TokenizeOptions = {}): Promise<number[]> {
     if (typeof text !== "string") throw new EngineError("invalid-input", "text: expected a string");
-    return await this.#text.tokenizer.encode(text);
+    return await this.#text.tokenize(text, options);
   }
 
   detokenize(tokens: readonly number[]): string {
     checkTokens(tokens, this.vocabularySize);
     return this.#text.tokenizer.vocabulary.decode(tokens);
+  }
+
+  tokenBytes(token: number): Uint8Array {
+    checkTokens([token], this.vocabularySize);
+    return this.#text.tokenizer.vocabulary.bytes(token);
   }
 
   logits(tokens: readonly number[], options: LogitsOptions = {}): AsyncIterable<Float32Array> {
@@ -131,11 +149,8 @@ export class LoadedEngine implements Engine {
     );
   }
 
-  #generation(job: Job, options: GenerationOptions): Generation {
-    let started = false;
-    const events = (): AsyncGenerator<ReplyEvent, void> => {
-      if (started) throw new EngineError("invalid-input", "a generation can run only once");
-      started = true;
+  #generation(jobs: JobMaker, options: GenerationOptions): Generation {
+    const events = (job: Job): AsyncGenerator<ReplyEvent, void> => {
       return this.#requests.stream<ReplyEvent>(options.signal, async (outlet) => {
         const reply = await this.#scheduler.run(outlet.signal, (session) =>
           generate(session, job, {
@@ -148,15 +163,7 @@ export class LoadedEngine implements Engine {
         outlet.emit({ type: "done", reply });
       });
     };
-    return {
-      promptTokens: job.prompt.length,
-      [Symbol.asyncIterator]: events,
-      async reply() {
-        let reply!: Reply;
-        for await (const event of events()) if (event.type === "done") reply = event.reply;
-        return reply;
-      },
-    };
+    return generationOf(jobs, events);
   }
 
   /** Work that has the model to itself, and goes on only when its listener asks for more. */

@@ -22,16 +22,19 @@ export type {
 export type {
   FinishReason,
   Generation,
+  Logprob,
   Reply,
   ReplyEvent,
   ReplyPart,
   Stats,
+  TokenLogprobs,
   Usage,
 } from "./chat/reply.ts";
 export type {
   ChatRequest,
   CompletionRequest,
   GenerationOptions,
+  TokenizeOptions,
   ToolChoice,
 } from "./chat/request.ts";
 export {

@@ -4,6 +4,7 @@ import { basename } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type GgufModel, openGguf } from "@moraine/gguf";
 import type { Engine, LoadOptions } from "./api.ts";
+import { type Language, loadLanguage } from "./chat/language.ts";
 import { LoadedEngine } from "./engine.ts";
 import { EngineError } from "./errors.ts";
 import type { LoadHooks, RuntimeOptions } from "./options.ts";
@@ -11,7 +12,6 @@ import type { MemoryPlan } from "./plan/memory-plan.ts";
 import { openSaving, takeSavingOptions } from "./reuse/options.ts";
 import { loadRuntime, planRuntime } from "./runtime.ts";
 import type { Runtime } from "./sequence/contract.ts";
-import { Tokenizer } from "./text/tokenizer.ts";
 import { readString } from "./text/vocabulary.ts";
 
 /** The path of a tiny built-in model that defines common English words. */
@@ -19,19 +19,20 @@ export const DEMO_MODEL = fileURLToPath(new URL("../demo/demo.gguf", import.meta
 
 /** `path` is a GGUF file, or any of its shards. */
 export async function loadModel(path: string, options: LoadOptions = {}): Promise<Engine> {
-  const { signal, onProgress, log, ...rest } = options;
+  const { signal, onProgress, log, chatTemplate, ...rest } = options;
   const [saving, runtimeOptions] = await takeSavingOptions(rest);
   signal?.throwIfAborted();
   const file = await openGguf(path);
   let runtime: Runtime | undefined;
   try {
     const { metadata } = file;
-    let tokenizer;
-    [runtime, tokenizer] = await loadBoth(file, runtimeOptions, { signal, onProgress, log });
+    let language;
+    const hooks = { signal, onProgress, log };
+    [runtime, language] = await loadBoth(file, runtimeOptions, hooks, chatTemplate);
     const cache = await openSaving(saving, { runtime, runtimeOptions, files: file.files, log });
     const name = readString(metadata, "general.name") || basename(path, ".gguf");
     const onDisposed = () => file.close();
-    return new LoadedEngine({ name, runtime, metadata, tokenizer, cache, onDisposed });
+    return new LoadedEngine({ name, runtime, language, cache, onDisposed });
   } catch (error) {
     await Promise.allSettled([runtime?.dispose(), file.close()]);
     throw error;
@@ -48,9 +49,12 @@ export async function planModel(path: string, options: RuntimeOptions = {}): Pro
   }
 }
 
-function loadTokenizer(file: GgufModel, signal: AbortSignal): Promise<Tokenizer | undefined> {
-  return Tokenizer.load(file.metadata, signal).catch((error: unknown) => {
-    if (!(error instanceof EngineError) || error === signal.reason) throw error;
+function languageOf(
+  file: GgufModel,
+  options: Parameters<typeof loadLanguage>[1] & { signal: AbortSignal },
+): Promise<Language | undefined> {
+  return loadLanguage(file.metadata, options).catch((error: unknown) => {
+    if (!(error instanceof EngineError) || error === options.signal.reason) throw error;
     throw new EngineError(error.code, `${file.files[0]}: ${error.message}`);
   });
 }
@@ -60,17 +64,18 @@ async function loadBoth(
   file: GgufModel,
   options: RuntimeOptions,
   hooks: LoadHooks,
-): Promise<[Runtime, Tokenizer | undefined]> {
+  chatTemplate: string | undefined,
+): Promise<[Runtime, Language | undefined]> {
   const controller = new AbortController();
   const signal = AbortSignal.any([controller.signal, ...(hooks.signal ? [hooks.signal] : [])]);
   const stop = (error: unknown): undefined => void controller.abort(error);
 
   let refusal: unknown;
-  const [runtime, tokenizer] = await Promise.all([
+  const [runtime, language] = await Promise.all([
     loadRuntime(file, options, { ...hooks, signal }).catch((error) => stop((refusal = error))),
-    loadTokenizer(file, signal).catch(stop),
+    languageOf(file, { chatTemplate, signal }).catch(stop),
   ]);
-  if (runtime && !signal.aborted) return [runtime, tokenizer];
+  if (runtime && !signal.aborted) return [runtime, language];
   await runtime?.dispose();
   // An unknown architecture often has an unknown tokenizer too, and is the better message.
   throw refusal instanceof EngineError ? refusal : signal.reason;

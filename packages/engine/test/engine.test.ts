@@ -34,7 +34,8 @@ test("a reply streams its parts, then comes whole with its usage", async () => {
     stats: { cache: { slots: 8, hits: 18, misses: 6 } },
   });
   expect(engine.detokenize(tokens)).toBe("hm</think>ok<|im_end|>");
-  await expect(generation.reply()).rejects.toThrow(/only once/);
+  expect(await generation.reply()).toBe(events.at(-1).reply);
+  await expect(generation[Symbol.asyncIterator]().next()).rejects.toThrow(/only once/);
 });
 
 test.for([

@@ -5,7 +5,7 @@ import { Hono } from "hono";
 import { cors } from "hono/cors";
 import { refuseForeignPages, requireKey } from "./http/access.ts";
 import { Answerer } from "./http/answerer.ts";
-import { ApiError } from "./http/api-error.ts";
+import { ApiError, clientClosed } from "./http/api-error.ts";
 import { readJson } from "./http/body.ts";
 import { Queue } from "./http/queue.ts";
 import { registerMetrics } from "./monitor/metrics.ts";
@@ -17,6 +17,7 @@ import { chat } from "./protocols/chat.ts";
 import { completions } from "./protocols/completions.ts";
 import { describeModel, errorResponse, listModels } from "./protocols/dialect.ts";
 import { requestedModel } from "./protocols/fields.ts";
+import * as llamaCpp from "./protocols/llama-cpp.ts";
 import { messages } from "./protocols/messages/index.ts";
 import { readMessagesRequest } from "./protocols/messages/request.ts";
 import { responses } from "./protocols/responses/index.ts";
@@ -26,7 +27,23 @@ const PROTOCOLS = {
   "/v1/completions": completions,
   "/v1/messages": messages,
   "/v1/responses": responses,
+  "/infill": llamaCpp.infill,
 };
+
+/** These never wait for the model's turn. */
+const QUERIES: Record<string, Query> = {
+  "/v1/messages/count_tokens": async (engine, body, signal) => ({
+    input_tokens: await engine.countTokens(readMessagesRequest(body).request, signal),
+  }),
+  "/tokenize": llamaCpp.tokenize,
+  "/detokenize": llamaCpp.detokenize,
+  "/apply-template": llamaCpp.applyTemplate,
+};
+
+type Query = (engine: Engine, body: unknown, signal: AbortSignal) => object | Promise<object>;
+
+/** Clients differ in whether their base address holds the /v1. */
+const pathsOf = (route: string): string[] => [...new Set([route, route.replace(/^\/v1/, "")])];
 
 export interface App {
   /** A handler for anything that speaks `Request` and `Response`. */
@@ -61,18 +78,25 @@ export function createApp(engine: Engine, options: AppOptions = {}): App {
   if (apiKey) app.use(requireKey(apiKey));
 
   for (const [route, protocol] of Object.entries(PROTOCOLS)) {
-    app.post(route, async ({ req }) => {
+    app.on("POST", pathsOf(route), async ({ req }) => {
       const body = await readJson(req.raw, maxBodyMib);
       const exchange = protocol(body, requestedModel(body) ?? engine.name);
       return answerer.answer(route, exchange, req.raw.signal);
     });
   }
-  app.post("/v1/messages/count_tokens", async (c) => {
-    const { request } = readMessagesRequest(await readJson(c.req.raw, maxBodyMib));
-    return c.json({ input_tokens: await engine.countTokens(request) });
-  });
-  app.get("/v1/models", (c) => c.json(listModels(c.req.raw, engine)));
-  app.get("/v1/models/:id{.+}", (c) => c.json(describeModel(c.req.raw, engine)));
+  for (const [route, query] of Object.entries(QUERIES)) {
+    app.on("POST", pathsOf(route), async ({ req: { raw } }) => {
+      const body = await readJson(raw, maxBodyMib);
+      try {
+        return Response.json(await query(engine, body, raw.signal));
+      } catch (error) {
+        throw raw.signal.aborted ? clientClosed() : error;
+      }
+    });
+  }
+  app.on("GET", pathsOf("/v1/models"), (c) => c.json(listModels(c.req.raw, engine)));
+  app.on("GET", pathsOf("/v1/models/:id{.+}"), (c) => c.json(describeModel(c.req.raw, engine)));
+  app.get("/props", (c) => c.json(llamaCpp.propertiesOf(engine)));
   app.get("/status", (c) => c.json(statusOf(engine, queue, monitor)));
   app.get("/metrics", async (c) =>
     c.body(await monitor.registry.metrics(), 200, { "content-type": monitor.registry.contentType }),

@@ -147,8 +147,9 @@ describe("Chat Completions", () => {
     [{ messages: [{ role: "user", content: null }] }, "messages[0].content"],
     [{ messages, max_tokens: 0 }, "max_tokens"],
     [{ messages, temperature: "hot" }, "temperature"],
-    [{ messages, n: 2 }, "n"],
-    [{ messages, logprobs: true }, "logprobs"],
+    [{ messages, n: 0 }, "n"],
+    [{ messages, logit_bias: { a: 1 } }, "logit_bias"],
+    [{ messages, guided_regex: "a" }, "guided_regex"],
     [{ messages, response_format: { type: "yaml" } }, "response_format.type"],
     [[], "body"],
   ])("refuses %j by name", async ([body, param]) => {
@@ -198,12 +199,12 @@ describe("Completions", () => {
     expect(runtime.prompts[0]).toBe("Count:");
   });
 
-  test("takes token ids or a batch of one, and refuses more", async () => {
+  test("takes token ids or a list of prompts", async () => {
     const { openai, engine, runtime } = await scriptedServer("ok");
     await openai.completions.create({ model, prompt: await engine.tokenize("abc") });
     await openai.completions.create({ model, prompt: ["abc"] });
     expect(runtime.prompts).toEqual(["abc", "abc"]);
-    for (const prompt of [["a", "b"], [99_999_999]]) {
+    for (const prompt of [Array(129).fill("a"), [99_999_999]]) {
       await expect(openai.completions.create({ model, prompt })).rejects.toMatchObject({
         status: 400,
       });

@@ -171,14 +171,6 @@ test("keeps every digit of a call's integers", async () => {
   expect(await response.text()).toMatch(/"id": ?12345678901234567890/);
 });
 
-test("gives valid JSON even if a call's arguments are not", async () => {
-  const { anthropic } = await scriptedServer(
-    '<tool_call>\n{"name": "get_weather", "arguments": {"city": Oslo}}\n</tool_call>',
-  );
-  const { content } = await anthropic.messages.create({ ...base, tools });
-  expect(content).toMatchObject([{ type: "tool_use", input: { arguments: '{"city": Oslo}' } }]);
-});
-
 test("words an overflow as Claude Code expects", async () => {
   const { anthropic } = await scriptedServer("", { context: 512 });
   const body = { ...base, messages: [{ role: "user" as const, content: "x".repeat(600) }] };

@@ -105,10 +105,6 @@ test("takes a free text out of any split of its arguments", () => {
   fc.assert(property, { seed: 1 });
 });
 
-test("keeps a free text whose escapes are wrong", () => {
-  expect(new FreeTextReader().read('{"input": "a\n\\d \\\\n\\n"}')).toBe("a\n\\d \\n\n");
-});
-
 test("gives a call that was cut off no done event", async () => {
   const { post } = await scriptedServer(CALL);
   const { usage } = await (await post(PATH, { input: "Hi", tools })).json();

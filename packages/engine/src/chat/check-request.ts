@@ -19,11 +19,17 @@ const generationOptions = z
     repetitionPenalty: z.number().positive(),
     presencePenalty: z.number(),
     frequencyPenalty: z.number(),
+    logitBias: z.record(
+      z.string().regex(/^(0|[1-9]\d*)$/),
+      z.custom((bias) => typeof bias === "number" && bias < 1e30, "expected a number"),
+    ),
     seed: z.number().refine(Number.isInteger, "expected an integer"),
     maxTokens: z.int().min(0),
     stop: z.array(z.string().max(1024)).max(256),
     ignoreEos: z.boolean(),
     jsonSchema: record,
+    grammar: z.string(),
+    logprobs: z.int().min(0).max(128),
     signal: z.instanceof(AbortSignal),
     onPromptProgress: callback,
     onToken: callback,
@@ -44,12 +50,14 @@ const tool = z.object({
   name: z.string().regex(/^[^\s<>"\\]+$/, "expected a name without spaces, quotes or <>"),
   description: z.string().optional(),
   parameters: record.optional(),
+  strict: z.boolean().optional(),
   deferred: z.boolean().optional(),
 });
 
 export const conversation = z.object({
   messages: z.array(message).min(1),
   tools: z.array(tool).optional(),
+  continueLastMessage: z.boolean().optional(),
   thinking: z.boolean().optional(),
   reasoningEffort: effort.optional(),
   templateVariables: z
@@ -64,6 +72,7 @@ export const chatRequest = z.strictObject({
     .union([z.enum(["auto", "none", "required"]), z.object({ name: z.string() })])
     .optional(),
   parallelToolCalls: z.boolean().optional(),
+  thinkingBudget: z.union([z.int().min(0), z.literal(Infinity)]).optional(),
 });
 
 export const completionRequest = z.strictObject({
@@ -72,12 +81,24 @@ export const completionRequest = z.strictObject({
     (value) => typeof value === "string" || Array.isArray(value),
     "expected text or tokens",
   ),
+  suffix: z.string().optional(),
+  files: z.array(z.object({ name: z.string(), text: z.string() })).optional(),
 });
 
 export function check(schema: z.ZodType, value: unknown): void {
   const issue = schema.safeParse(value).error?.issues[0];
   if (!issue) return;
   throw new EngineError("invalid-input", `${issue.path.join(".") || "request"}: ${issue.message}`);
+}
+
+export function checkBiases(
+  biases: Readonly<Record<number, number>>,
+  vocabularySize: number,
+): void {
+  const bad = Object.keys(biases).find((token) => Number(token) >= vocabularySize);
+  if (bad === undefined) return;
+  const range = `this model's tokens are 0 to ${vocabularySize - 1}`;
+  throw new EngineError("invalid-input", `there is a logit bias for token ${bad}, but ${range}`);
 }
 
 export function checkTokens(tokens: readonly number[], vocabularySize: number): void {

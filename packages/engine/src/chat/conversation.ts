@@ -8,6 +8,11 @@ export interface Tool {
   description?: string;
   parameters?: JsonSchema;
   /**
+   * Calls keep to `parameters` either way. With this, a keyword that cannot be enforced refuses the
+   * request, and each call is validated. Without it, such a keyword is passed over.
+   */
+  strict?: boolean;
+  /**
    * Leaves it out of the list at the prompt's start, so that adding it loses nothing that is
    * cached. Describe it in a message instead. If all tools are deferred, all are listed.
    */
@@ -56,6 +61,8 @@ export type ReasoningEffort = "none" | "minimal" | "low" | "medium" | "high" | "
 export interface Conversation {
   messages: readonly Message[];
   tools?: readonly Tool[];
+  /** The reply goes on from the last message, which must be the assistant's, and does not repeat it. */
+  continueLastMessage?: boolean;
   /** Default: off with the effort "none", on with any other, and otherwise the template's. */
   thinking?: boolean;
   reasoningEffort?: ReasoningEffort;

@@ -1,5 +1,6 @@
 // Puts a conversation as clients send it into the shape that every chat template accepts.
 
+import { EngineError } from "../errors.ts";
 import type { AssistantMessage, Message, ToolMessage } from "./conversation.ts";
 
 /** Claude Code starts its system text with a stamp that differs between conversations. */
@@ -19,6 +20,18 @@ export function normaliseHistory(messages: readonly Message[]): Message[] {
   orderToolResults(turns);
   const content = system.filter(Boolean).join("\n\n");
   return content ? [{ role: "system", content }, ...turns] : turns;
+}
+
+/** Removes the last message, which the reply is to continue. Its reasoning may be unfinished too. */
+export function takeUnfinished(history: Message[]): AssistantMessage {
+  const last = history.pop();
+  if (last?.role !== "assistant" || last.toolCalls?.length) {
+    const message = "only a last message from the assistant, without tool calls, can be continued";
+    throw new EngineError("invalid-input", message);
+  }
+  const opener = !last.reasoning && /^\s*<think>\n?/.exec(last.content);
+  if (!opener) return { ...last, reasoning: last.reasoning || undefined };
+  return { role: "assistant", reasoning: last.content.slice(opener[0].length), content: "" };
 }
 
 function splitReasoning(message: AssistantMessage): AssistantMessage {

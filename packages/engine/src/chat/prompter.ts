@@ -1,135 +1,180 @@
-// Turns a request into a job: the prompt's tokens, a sampler, and how to read the output. All that
+// Turns a request into jobs: the prompt's tokens, and how to sample and read the output. All that
 // can be wrong with a request is found here, before the model is touched.
 
 import { EngineError } from "../errors.ts";
 import { resolveSampling } from "../sampling/options.ts";
-import { type TokenMask, TokenSampler } from "../sampling/sampler.ts";
-import type { Runtime, Sampler } from "../sequence/contract.ts";
+import type { Runtime } from "../sequence/contract.ts";
+import { unshield } from "../text/shield.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
-import type { Metadata, Spelling } from "../text/vocabulary.ts";
 import * as checks from "./check-request.ts";
 import { ContextExceededError } from "./context-error.ts";
 import type { Conversation, Tool } from "./conversation.ts";
-import { GrammarMask } from "./grammar/grammar-mask.ts";
-import { type ForcedReply, replyGrammar } from "./grammar/reply-grammar.ts";
+import { Decoding, type DecodingPlan } from "./decoding.ts";
+import type { Dialect } from "./dialects/dialect.ts";
+import { dialectOf } from "./dialects/index.ts";
+import { prepareFormat, Toolset } from "./guide/constraints.ts";
+import { fileEndTokens, infillPrompt } from "./infill.ts";
+import type { JobMaker } from "./job.ts";
+import type { Language } from "./language.ts";
 import * as markup from "./markup.ts";
-import type { ReplyShape } from "./parser/reply-parser.ts";
-import type { WriterOptions } from "./parser/reply-writer.ts";
-import type { ChatRequest, CompletionRequest, GenerationOptions } from "./request.ts";
-import { ChatTemplate } from "./template.ts";
+import type {
+  ChatRequest,
+  CompletionRequest,
+  GenerationOptions,
+  TokenizeOptions,
+} from "./request.ts";
+import type { ChatTemplate, RenderedPrompt } from "./template.ts";
 
-export interface Job extends ReplyShape, WriterOptions {
-  prompt: readonly number[];
-  /** The positions at which the prompt's messages start; the last is the reply's. */
-  boundaries: readonly number[];
-  maxTokens: number;
-  endTokens: ReadonlySet<number>;
-  sampler: Sampler;
-  spelling: Spelling;
-}
+/** What a chat adds to a completion. */
+type ChatPlan = Partial<DecodingPlan> & { thinkingOff?: boolean; banned?: readonly number[] };
 
-/** The control tokens that the parser must see. */
-const MARKUP = new Set<string>(Object.values(markup));
+/** A prompt that is too long is counted up to this many tokens, or twice the context if that is more. */
+const MOST_COUNTED = 131_072;
 
 export class Prompter {
-  readonly #spelling: Spelling;
-  #template: ChatTemplate | undefined;
+  readonly tokenizer: Tokenizer;
+  readonly template: ChatTemplate | undefined;
+  readonly #dialect: Dialect;
 
   constructor(
-    readonly tokenizer: Tokenizer,
-    private readonly metadata: Metadata,
+    private readonly language: Language,
     private readonly limits: Pick<Runtime, "contextLength" | "vocabularySize">,
   ) {
-    this.#spelling = tokenizer.vocabulary.spelling(MARKUP);
+    this.tokenizer = language.tokenizer;
+    this.template = language.template;
+    this.#dialect = this.template?.dialect ?? dialectOf("");
   }
 
-  async chat(request: ChatRequest): Promise<Job> {
+  async chat(request: ChatRequest): Promise<JobMaker> {
     checks.check(checks.chatRequest, request);
-    const { toolChoice = "auto", parallelToolCalls, jsonSchema } = request;
-    const tools = chooseTools(request);
-    const { canThink, callForm, turnOpener } = this.template;
-    const { text, thinking } = await this.template.render(request, request.signal);
-    const prompt = await this.tokenizer.encodeShielded(text, request.signal);
-
+    const { tokenizer } = this;
+    const { toolChoice = "auto", signal } = request;
     const mustCall = toolChoice !== "auto" && toolChoice !== "none";
-    const mostCalls = typeof toolChoice === "object" || parallelToolCalls === false ? 1 : Infinity;
-    let mask: TokenMask | undefined;
-    if (mustCall || jsonSchema) {
-      const schema = mustCall ? undefined : jsonSchema;
-      mask = this.#force({ thinking, jsonSchema: schema, tools, callForm, mostCalls });
-    } else if (toolChoice === "none") {
-      mask = this.#forbid([markup.CALL_OPEN, markup.CALL_LIST_OPEN]);
-    }
+    if (mustCall && request.grammar !== undefined)
+      throw new EngineError("invalid-input", "a grammar cannot bind a reply that must be a call");
+    const tools = new Toolset(chooseTools(request), this.#dialect.form);
+    const { text, thinking, written } = await this.#render(request, signal);
+    const prompt = await this.#withinContext((limit) =>
+      tokenizer.encodeShielded(text, { signal, limit }),
+    );
+    await tools.prepare(signal);
 
-    const job = this.#job(request, prompt, mask, canThink && thinking === "none");
+    const { canThink, turnOpener } = this.template!;
     const boundaries = [];
     for (let i = 1; i < prompt.length; i++) if (prompt[i - 1] === turnOpener) boundaries.push(i);
-    return { ...job, boundaries, thinking, tools, parallelToolCalls };
+    return this.#jobs(request, prompt, boundaries, {
+      thinking,
+      written,
+      tools,
+      mustCall,
+      format: mustCall ? undefined : await prepareFormat(request, written, signal),
+      parallelToolCalls: typeof toolChoice === "object" ? false : request.parallelToolCalls,
+      thinkingBudget: request.thinkingBudget,
+      closer: await tokenizer.encodePiece(markup.END_OF_THINKING),
+      thinkingOff: canThink && thinking === "none",
+      banned: toolChoice === "none" ? tokenizer.vocabulary.named(this.#dialect.openers) : [],
+    });
   }
 
-  async complete(request: CompletionRequest): Promise<Job> {
+  async complete(request: CompletionRequest): Promise<JobMaker> {
     checks.check(checks.completionRequest, request);
-    const { prompt, jsonSchema, signal } = request;
-    const tokens =
-      typeof prompt === "string" ? await this.tokenizer.encode(prompt, signal) : [...prompt];
-    const mask =
-      jsonSchema &&
-      this.#force({ thinking: "none", jsonSchema, tools: [], callForm: "json", mostCalls: 0 });
-    return this.#job(request, tokens, mask, false);
+    const { prompt, suffix, files, signal } = request;
+    const tokens = await this.#withinContext(async (limit) => {
+      if (suffix !== undefined || files) return await infillPrompt(this.tokenizer, request, limit);
+      return typeof prompt === "string"
+        ? await this.tokenizer.encode(prompt, { signal, limit })
+        : [...prompt];
+    });
+    return this.#jobs(request, tokens, [], { format: await prepareFormat(request, "", signal) });
   }
 
-  async countTokens(conversation: Conversation): Promise<number> {
+  async countTokens(conversation: Conversation, signal?: AbortSignal): Promise<number> {
     checks.check(checks.conversation, conversation);
-    const { text } = await this.template.render(conversation);
-    return (await this.tokenizer.encodeShielded(text)).length;
+    const { text } = await this.#render(conversation, signal);
+    return (await this.tokenizer.encodeShielded(text, { signal })).length;
   }
 
-  // Read at first use, so that a model with a missing or unreadable template can still complete.
-  private get template(): ChatTemplate {
-    const source = this.metadata.get("tokenizer.chat_template");
-    if (typeof source === "string")
-      return (this.#template ??= new ChatTemplate(source, this.tokenizer));
+  async render(conversation: Conversation, signal?: AbortSignal): Promise<string> {
+    checks.check(checks.conversation, conversation);
+    return unshield((await this.#render(conversation, signal)).text);
+  }
+
+  async tokenize(text: string, options: TokenizeOptions): Promise<number[]> {
+    const { special = true, start = true, signal } = options;
+    const { tokenizer } = this;
+    const tokens = await (special
+      ? tokenizer.encodePiece(text, { signal })
+      : tokenizer.encodePlain(text, { signal }));
+    return start ? tokenizer.withStart(tokens) : tokens;
+  }
+
+  #render(conversation: Conversation, signal?: AbortSignal): Promise<RenderedPrompt> {
+    if (this.template) return this.template.render(conversation, signal);
     const message = "the model has no chat template; it can only continue raw text (--raw)";
     throw new EngineError("unsupported", message);
   }
 
-  #job(
-    options: GenerationOptions,
-    prompt: readonly number[],
-    mask: TokenMask | undefined,
-    thinkingOff: boolean,
-  ): Job {
+  /** `encode` may stop once it is past `limit` tokens. */
+  async #withinContext(encode: (limit: number) => Promise<number[]>): Promise<number[]> {
     const { contextLength, vocabularySize } = this.limits;
+    const limit = Math.max(2 * contextLength, MOST_COUNTED);
+    const prompt = await encode(limit);
     if (prompt.length === 0) throw new EngineError("invalid-input", "the prompt is empty");
     if (prompt.length >= contextLength)
-      throw new ContextExceededError(prompt.length, contextLength);
+      throw new ContextExceededError(prompt.length, contextLength, prompt.length > limit);
     checks.checkTokens(prompt, vocabularySize);
-    const settings = resolveSampling(options, this.metadata, thinkingOff);
-    const goesOn = options.ignoreEos && !(mask instanceof GrammarMask);
-    return {
-      prompt,
-      boundaries: [],
-      maxTokens: Math.min(options.maxTokens ?? Infinity, contextLength - prompt.length),
-      endTokens: goesOn ? new Set() : this.tokenizer.vocabulary.endOfTurn,
-      sampler: new TokenSampler(settings, vocabularySize, mask),
-      spelling: this.#spelling,
-      thinking: "none",
-      tools: [],
-      stop: options.stop?.filter(Boolean),
+    return prompt;
+  }
+
+  #jobs(
+    options: GenerationOptions,
+    prompt: readonly number[],
+    boundaries: readonly number[],
+    { thinkingOff = false, banned = [], ...chat }: ChatPlan,
+  ): JobMaker {
+    const { contextLength, vocabularySize } = this.limits;
+    const { vocabulary, table } = this.tokenizer;
+    const dialect = this.#dialect;
+    const sampling = resolveSampling(options, this.language.metadata, thinkingOff);
+    checks.checkBiases(sampling.logitBias ?? {}, vocabularySize);
+    const bans = Object.fromEntries(banned.map((token) => [token, -Infinity]));
+    const logitBias = { ...sampling.logitBias, ...bans };
+
+    const ends = [
+      vocabulary.endOfTurn,
+      vocabulary.named(dialect.endTokens),
+      fileEndTokens(vocabulary),
+    ];
+    const goesOn = options.ignoreEos && !chat.format && !chat.mustCall;
+    const stop = options.stop?.filter(Boolean) ?? [];
+    const isSeen = (name: string) =>
+      Object.values<string>(markup).includes(name) || stop.some((text) => text.includes(name));
+    const seen = vocabulary.named([...vocabulary.special.keys()].filter(isSeen));
+    const maxTokens = Math.min(options.maxTokens ?? Infinity, contextLength - prompt.length);
+    const plan = {
+      vocabulary,
+      vocabularySize,
+      table,
+      dialect,
+      markup: new Map(seen.map((token) => [token, vocabulary.bytes(token)])),
+      endTokens: new Set(goesOn ? [] : ends.flat()),
+      promptTokens: prompt.length,
+      maxTokens,
+      stop,
+      logprobs: options.logprobs,
+      thinking: "none" as const,
+      tools: new Toolset([], dialect.form),
+      ...chat,
     };
-  }
-
-  #force(reply: ForcedReply): TokenMask {
-    return new GrammarMask(
-      replyGrammar(reply),
-      this.#spelling,
-      this.tokenizer.vocabulary.endOfTurn,
-    );
-  }
-
-  #forbid(names: readonly string[]): TokenMask {
-    const tokens = names.map((name) => this.tokenizer.vocabulary.special.get(name));
-    return { allows: (token) => !tokens.includes(token), accept: () => {} };
+    return (choice) => {
+      const settings = { ...sampling, logitBias, seed: sampling.seed + choice };
+      return {
+        prompt,
+        boundaries,
+        maxTokens,
+        sampler: new Decoding({ ...plan, sampling: settings }),
+      };
+    };
   }
 }
 

@@ -5,12 +5,13 @@ import { isRecord, jsonTokens, stringifyJson, tryParseJson } from "../text/json.
 import { shield } from "../text/shield.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
 import type { Message, Tool, ToolCall } from "./conversation.ts";
+import type { Dialect } from "./dialects/dialect.ts";
 
 /** A value that JavaScript would misprint travels as a marked string, and loses its quotes later. */
 const verbatim = (text: string): string => `\uFDD2${text}\uFDD2`;
 
 export function unquoteVerbatim(rendered: string): string {
-  return rendered.replace(/("?)\uFDD2([^\uFDD2]*)\uFDD2\1/g, "$2");
+  return rendered.replace(/(["']?)\uFDD2([^\uFDD2]*)\uFDD2\1/g, "$2");
 }
 
 export class TemplateValues {
@@ -19,7 +20,7 @@ export class TemplateValues {
   /** A null counts as not set. */
   variables(given: Readonly<Record<string, unknown>>): object {
     const prepared = Object.entries(this.#json(stringifyJson(given)));
-    return Object.fromEntries(prepared.filter(([, value]) => value !== verbatim("null")));
+    return Object.fromEntries(prepared.filter(([, value]) => value !== null));
   }
 
   tool({ name, description, parameters }: Tool): object {
@@ -35,6 +36,8 @@ export class TemplateValues {
 
   message(message: Message): object {
     const common = { role: message.role, content: this.tokenizer.shield(message.content) };
+    if (message.role === "tool" && message.toolCallId !== undefined)
+      return { ...common, tool_call_id: this.tokenizer.shield(message.toolCallId) };
     if (message.role !== "assistant") return common;
     const { reasoning, toolCalls } = message;
     return {
@@ -45,13 +48,12 @@ export class TemplateValues {
   }
 
   /** For a template that prints no calls: they follow the content, as the model wrote them. */
-  messageWithCallList(message: Message, opener: string): object {
+  messageWithCallsInContent(message: Message, print: NonNullable<Dialect["printCalls"]>): object {
     if (message.role !== "assistant" || !message.toolCalls?.length) return this.message(message);
-    const calls = message.toolCalls.map(
-      (call) => `{"name": ${JSON.stringify(call.name)}, "arguments": ${call.arguments || "{}"}}`,
-    );
-    const parts = [message.content, `[${calls.join(", ")}]`];
-    const content = parts.map((part) => this.tokenizer.shield(part)).join(opener);
+    const [marker, calls] = print(message.toolCalls);
+    const content = [message.content, calls]
+      .map((part) => this.tokenizer.shield(part))
+      .join(marker);
     return { role: "assistant", content };
   }
 
@@ -73,8 +75,7 @@ export class TemplateValues {
       // As a key, an integer would move to the front of its object.
       return JSON.stringify(/^\d+$/.test(text) ? shield(text) : this.tokenizer.shield(text));
     }
-    // The template library cannot print a null on its own.
-    const misprints = /^[-\d]/.test(token) ? String(Number(token)) !== token : token === "null";
+    const misprints = /^[-\d]/.test(token) && String(Number(token)) !== token;
     return misprints ? `"${verbatim(token)}"` : token;
   }
 

@@ -1,69 +1,83 @@
-// Renders a conversation with the model file's own template, and learns the model's habits from it.
+// Renders a conversation with the model's chat template, and learns the model's habits from it.
 
-import { Template } from "@huggingface/jinja";
 import { EngineError } from "../errors.ts";
 import { paced } from "../text/pace.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
-import type { Conversation, Message, ReasoningEffort } from "./conversation.ts";
-import { normaliseHistory } from "./history.ts";
+import type { AssistantMessage, Conversation, Message, ReasoningEffort } from "./conversation.ts";
+import type { Dialect } from "./dialects/dialect.ts";
+import { dialectOf } from "./dialects/index.ts";
+import { normaliseHistory, takeUnfinished } from "./history.ts";
+import { Jinja, TemplateTimeout } from "./jinja.ts";
 import * as markup from "./markup.ts";
 import { TemplateValues, unquoteVerbatim } from "./template-values.ts";
 
 export const EFFORTS = ["minimal", "low", "medium", "high", "xhigh", "max"] as const;
 
-interface RenderedPrompt {
+export interface RenderedPrompt {
   /** For `Tokenizer.encodeShielded`. */
   text: string;
   thinking: markup.ThinkingState;
+  /** The start of the reply's content, with which the prompt ends. */
+  written: string;
 }
 
 type Variables = Record<string, unknown>;
 
+const PROBE_TOOL = {
+  name: "f",
+  description: "?",
+  parameters: { type: "object", properties: {}, required: [] },
+};
+
 export class ChatTemplate {
   readonly canThink: boolean;
-  readonly callForm: markup.CallForm;
+  readonly dialect: Dialect;
   /** The special token that starts every message, if there is one. */
   readonly turnOpener: number | undefined;
-  readonly #template: Template;
+  readonly #jinja: Jinja;
   readonly #values: TemplateValues;
   readonly #tokenNames: Variables;
   readonly #printsCalls: boolean;
+  readonly #printsTools: boolean;
   /** The effort levels that the template names and accepts. */
   readonly #efforts: readonly string[];
 
-  constructor(source: string, tokenizer: Tokenizer) {
-    try {
-      this.#template = new Template(source);
-    } catch (error) {
-      const message = `the model's chat template cannot be read: ${(error as Error).message}`;
-      throw new EngineError("unsupported", message);
-    }
+  /** It throws if the source cannot be parsed, or runs too long for a single message. */
+  constructor(
+    readonly source: string,
+    private readonly tokenizer: Tokenizer,
+  ) {
+    this.#jinja = new Jinja(source);
     const { names, bos = -1, eos = -1 } = tokenizer.vocabulary;
     this.#tokenNames = { bos_token: names[bos] ?? "", eos_token: names[eos] ?? "" };
     this.#values = new TemplateValues(tokenizer);
-    this.#printsCalls = source.includes("tool_calls");
+    this.dialect = dialectOf(source);
     this.canThink = source.includes(markup.THINK_CLOSE) || source.includes(markup.THINK_OPEN);
-    this.callForm = source.includes(markup.CALL_LIST_OPEN)
-      ? "list"
-      : source.includes(markup.FUNCTION_OPEN)
-        ? "xml"
-        : "json";
     this.#efforts = EFFORTS.filter(
       (level) =>
         new RegExp(`["']${level}["']`).test(source) && this.#probe({ reasoning_effort: level }),
     );
+    const plain = this.#probe({});
     const historyLength = this.#probe({ add_generation_prompt: false }).length;
-    this.turnOpener = tokenizer.firstSpecialToken(this.#probe({}).slice(historyLength));
+    this.turnOpener = tokenizer.firstSpecialToken(plain.slice(historyLength));
+    this.#printsCalls = source.includes("tool_calls");
+    this.#printsTools = !plain || plain !== this.#probe({ tools: [this.#values.tool(PROBE_TOOL)] });
   }
 
   /** The template itself runs in one go. All before it leaves the event loop its turns. */
   async render(conversation: Conversation, signal?: AbortSignal): Promise<RenderedPrompt> {
     const { tools = [], templateVariables = {} } = conversation;
+    if (tools.length > 0 && !this.#printsTools) {
+      const remedy = "send none, or give --chat-template-file a template that has";
+      throw new EngineError("unsupported", `the chat template has no place for tools; ${remedy}`);
+    }
     const listed = tools.every((t) => t.deferred) ? tools : tools.filter((t) => !t.deferred);
     const history = normaliseHistory(conversation.messages);
+    const unfinished = conversation.continueLastMessage ? takeUnfinished(history) : undefined;
     const variables = {
       ...this.#values.variables(templateVariables),
       ...this.#thinkingVariables(conversation),
+      ...(unfinished?.reasoning !== undefined && { enable_thinking: true }),
       tools:
         listed.length > 0 ? await mapPaced(listed, (t) => this.#values.tool(t), signal) : undefined,
       messages: await mapPaced(history, (message) => this.#message(message), signal),
@@ -71,18 +85,33 @@ export class ChatTemplate {
     };
     let text: string;
     try {
-      text = unquoteVerbatim(this.#template.render({ ...variables, ...this.#tokenNames }));
+      text = unquoteVerbatim(this.#jinja.render({ ...variables, ...this.#tokenNames }));
     } catch (error) {
       const message = `the chat template refused the conversation: ${(error as Error).message}`;
       throw new EngineError("invalid-input", message);
     }
-    return { text, thinking: this.#thinkingAfter(text.trimEnd()) };
+    const prompt = { text, thinking: this.#thinkingAfter(text.trimEnd()), written: "" };
+    return unfinished ? this.#continuing(prompt, unfinished) : prompt;
   }
 
   #message(message: Message): object {
-    return this.callForm === "list" && !this.#printsCalls
-      ? this.#values.messageWithCallList(message, markup.CALL_LIST_OPEN)
+    const { printCalls } = this.dialect;
+    return printCalls && !this.#printsCalls
+      ? this.#values.messageWithCallsInContent(message, printCalls)
       : this.#values.message(message);
+  }
+
+  /** Adds a message as the model would have written it. A template would trim it and end its turn. */
+  #continuing(prompt: RenderedPrompt, { reasoning, content }: AssistantMessage): RenderedPrompt {
+    let { text, thinking } = prompt;
+    if (reasoning !== undefined && thinking !== "none") {
+      if (thinking === "optional") text += `${markup.THINK_OPEN}\n`;
+      text += this.tokenizer.shield(reasoning);
+      thinking = "open";
+    }
+    if (!content) return { text, thinking, written: "" };
+    if (thinking === "open") text += markup.END_OF_THINKING;
+    return { text: text + this.tokenizer.shield(content), thinking: "none", written: content };
   }
 
   #thinkingAfter(prompt: string): markup.ThinkingState {
@@ -113,8 +142,9 @@ export class ChatTemplate {
     const messages = [{ role: "user", content: "?" }];
     const defaults = { ...this.#tokenNames, messages, add_generation_prompt: true };
     try {
-      return this.#template.render({ ...defaults, ...variables });
-    } catch {
+      return this.#jinja.render({ ...defaults, ...variables });
+    } catch (error) {
+      if (error instanceof TemplateTimeout) throw error;
       return "";
     }
   }

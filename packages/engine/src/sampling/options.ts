@@ -16,11 +16,13 @@ export interface SamplingOptions {
   repetitionPenalty?: number;
   presencePenalty?: number;
   frequencyPenalty?: number;
+  /** Added to these tokens' logits, after the penalties. -Infinity bans one. */
+  logitBias?: Readonly<Record<number, number>>;
   /** Default: a random one. */
   seed?: number;
 }
 
-export type SamplingSettings = Required<SamplingOptions>;
+export type SamplingSettings = Required<Omit<SamplingOptions, "logitBias">> & SamplingOptions;
 
 /** `thinkingOff` says that a model which could think was told not to. */
 export function resolveSampling(
@@ -46,6 +48,7 @@ export function resolveSampling(
     repetitionPenalty: given.repetitionPenalty ?? (file("penalty_repeat") || 1),
     presencePenalty: given.presencePenalty ?? (temperature > 0 ? (mode.presencePenalty ?? 0) : 0),
     frequencyPenalty: given.frequencyPenalty ?? 0,
+    logitBias: given.logitBias,
     seed: given.seed ?? randomInt(2 ** 32),
   };
 }

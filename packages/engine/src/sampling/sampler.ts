@@ -5,18 +5,19 @@ import { EngineError } from "../errors.ts";
 import type { Candidates, Sampler } from "../sequence/contract.ts";
 import type { SamplingSettings } from "./options.ts";
 import { uniform } from "./random.ts";
+import type { Shortlist } from "./shortlist.ts";
 
 /** Limits which tokens may come next. */
 export interface TokenMask {
-  allows(token: number): boolean;
-  accept(token: number): void;
+  allows(token: number): boolean | Promise<boolean>;
+  /** What `bestAllowed` gives. It is asked only after a refusal, and may then be stricter. */
+  best(list: Shortlist): number[] | Promise<number[]>;
 }
 
 /** Tokens this much less likely than the best are never drawn, which keeps rankings short. */
 const NEGLIGIBLE = 1e-10;
-/** Up to this top-k, insertion beats sorting. */
+/** Up to this top-k, insertion beats sorting. A draw after a refusal is among at most so many. */
 const SHORT_RANKING = 128;
-const BAND_DEPTHS = [6, 10, 14, 20, 32, Infinity];
 
 /** Some tokens' scores. Without `ids`, a score's index is its token. */
 interface Field {
@@ -33,6 +34,8 @@ export class TokenSampler implements Sampler {
   readonly #counts: Uint32Array | undefined;
   readonly #penalisedTokens: number[] = [];
   readonly #penaltiesCanRaise: boolean;
+  readonly #biases: ReadonlyMap<number, number>;
+  readonly #largestBias: number;
   readonly #topK: number;
   /** How far below the best score a token may lie. */
   readonly #reach: number;
@@ -48,11 +51,14 @@ export class TokenSampler implements Sampler {
       this.#counts = new Uint32Array(vocabularySize);
     }
     this.#penaltiesCanRaise = repetitionPenalty < 1 || presencePenalty < 0 || frequencyPenalty < 0;
+    const biases = Object.entries(settings.logitBias ?? {});
+    this.#biases = new Map(biases.map(([token, bias]) => [Number(token), bias]));
+    this.#largestBias = biases.reduce((largest, [, bias]) => Math.max(largest, bias), 0);
     this.#topK = temperature === 0 ? 1 : topK > 0 ? topK : Infinity;
     this.#reach = -temperature * Math.log(Math.max(minP, NEGLIGIBLE));
   }
 
-  pick({ ids, logits, floor }: Candidates, position: number): number | undefined {
+  async pick({ ids, logits, floor }: Candidates, position: number): Promise<number | undefined> {
     if (this.#penaltiesCanRaise && this.#penalisedTokens.length > 0) return undefined;
     if (this.#scratch.length !== logits.length) this.#scratch = new Float32Array(logits.length);
     const scores = this.#scratch;
@@ -61,21 +67,25 @@ export class TokenSampler implements Sampler {
     for (let i = 0; counts && i < ids.length; i++) {
       if (counts[ids[i]] > 0) scores[i] = this.#penalise(scores[i], counts[ids[i]]);
     }
-    return this.#drawAllowed({ scores, ids, floor }, position);
+    for (let i = 0; this.#biases.size > 0 && i < ids.length; i++) {
+      scores[i] += this.#biases.get(ids[i]) ?? 0;
+    }
+    const field = { scores, ids, floor: Math.fround(floor + this.#largestBias) };
+    return await this.#drawAllowed(field, position);
   }
 
-  pickFromAll(scores: Float32Array, position: number): number {
+  async pickFromAll(scores: Float32Array, position: number): Promise<number> {
     for (const token of this.#penalisedTokens) {
       scores[token] = this.#penalise(scores[token], this.#counts![token]);
     }
-    const token = this.#drawAllowed({ scores, floor: -Infinity }, position);
+    for (const [token, bias] of this.#biases) scores[token] += bias;
+    const token = await this.#drawAllowed({ scores, floor: -Infinity }, position);
     if (token !== undefined) return token;
     throw new EngineError("bad-model", "the model gave no usable logit for any allowed token");
   }
 
   accept(token: number): void {
     if (this.#counts && this.#counts[token]++ === 0) this.#penalisedTokens.push(token);
-    this.#mask?.accept(token);
   }
 
   #penalise(logit: number, count: number): number {
@@ -86,35 +96,25 @@ export class TokenSampler implements Sampler {
 
   // A model mostly wants what the mask allows, so the mask is asked about one token first. Drawing
   // again, independently, among the allowed ones leaves their odds against each other as they were.
-  #drawAllowed(field: Field, position: number): number | undefined {
+  async #drawAllowed(field: Field, position: number): Promise<number | undefined> {
     const { seed } = this.#settings;
-    const first = this.#draw(field, uniform(seed, position));
-    if (first === undefined || !this.#mask || this.#mask.allows(first)) return first;
-    this.#strikeRefused(field, this.#mask);
-    return this.#draw(field, uniform(seed, position, 1));
+    const first = this.#draw(field, this.#topK, uniform(seed, position));
+    if (first === undefined || !this.#mask || (await this.#mask.allows(first))) return first;
+
+    const { scores, ids, floor } = field;
+    const count = Math.min(this.#topK, SHORT_RANKING);
+    // Sending a view to another thread would copy all the memory behind it.
+    const list = { scores: scores.slice(), ids: ids?.slice(), count, reach: this.#reach };
+    const best = await this.#mask.best(list);
+    const allowed = {
+      scores: Float32Array.from(best, (index) => scores[index]),
+      ids: Int32Array.from(best, (index) => (ids ? ids[index] : index)),
+      floor,
+    };
+    return this.#draw(allowed, count, uniform(seed, position, 1));
   }
 
-  /** Asking is slow, so it goes down in bands of scores, until no lower token could be drawn. */
-  #strikeRefused({ scores, ids }: Field, mask: TokenMask): void {
-    const top = largest(scores);
-    let [allowed, bestAllowed, asked] = [0, -Infinity, Infinity];
-    for (const depth of BAND_DEPTHS) {
-      for (let i = 0; i < scores.length; i++) {
-        if (!(scores[i] >= top - depth && scores[i] < asked)) continue;
-        if (mask.allows(ids ? ids[i] : i)) {
-          allowed++;
-          bestAllowed = Math.max(bestAllowed, scores[i]);
-        } else {
-          scores[i] = -Infinity;
-        }
-      }
-      asked = top - depth;
-      if (allowed >= this.#topK || asked <= bestAllowed - this.#reach) return;
-    }
-  }
-
-  #draw(field: Field, random: number): number | undefined {
-    const topK = this.#topK;
+  #draw(field: Field, topK: number, random: number): number | undefined {
     const ranking =
       topK <= SHORT_RANKING
         ? rankByInsertion(field.scores, this.#shortRanking.subarray(0, topK))

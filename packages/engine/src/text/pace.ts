@@ -4,10 +4,15 @@ import { setImmediate } from "node:timers/promises";
 
 const SLICE_MILLISECONDS = 4;
 
-/** Runs `work` to its end. It may be paused wherever it yields. */
-export async function paced(work: Iterable<void>, signal?: AbortSignal): Promise<void> {
+/** Runs `work` to its end, or until `isEnough`. It may be paused wherever it yields. */
+export async function paced(
+  work: Iterable<void>,
+  signal?: AbortSignal,
+  isEnough?: () => boolean,
+): Promise<void> {
   let deadline = performance.now() + SLICE_MILLISECONDS;
   for (const _ of work) {
+    if (isEnough?.()) return;
     if (performance.now() < deadline) continue;
     await setImmediate();
     signal?.throwIfAborted();

@@ -6,6 +6,7 @@ import { EngineError } from "../errors.ts";
 import { paced } from "./pace.ts";
 import { findPreTokenizer, type PreTokenizer, splitAround, splitWords } from "./pre-tokenizer.ts";
 import { RESERVED, shield, unshield } from "./shield.ts";
+import { tabulate, type TokenTable } from "./token-table.ts";
 import {
   BYTE_CHARACTERS,
   type Metadata,
@@ -19,8 +20,16 @@ const LONGEST_CACHED_WORD = 64;
 /** Characters between two looks at the clock. */
 const STRIDE = 512;
 
+interface EncodeOptions {
+  signal?: AbortSignal;
+  /** Encoding may stop once it has more tokens than this. */
+  limit?: number;
+}
+
 export class Tokenizer {
   readonly vocabulary: Vocabulary;
+  /** What each token adds to a reply: control tokens add nothing. */
+  table!: TokenTable;
   readonly #preTokenizer: PreTokenizer;
   readonly #addsBos: boolean;
   readonly #bpe: BPE;
@@ -38,6 +47,10 @@ export class Tokenizer {
     }
     const tokenizer = new Tokenizer(metadata);
     await paced(tokenizer.#index(readStrings(metadata, "tokenizer.ggml.merges")), signal);
+    const { vocabulary } = tokenizer;
+    tokenizer.table = await tabulate(vocabulary.names.length, (token) =>
+      vocabulary.isControl(token) ? new Uint8Array() : vocabulary.bytes(token),
+    );
     return tokenizer;
   }
 
@@ -56,8 +69,18 @@ export class Tokenizer {
   }
 
   /** Tokenizes a whole prompt. The names of special tokens stand for those tokens. */
-  encode(text: string, signal?: AbortSignal): Promise<number[]> {
-    return this.#encode(text, (plain) => plain, signal);
+  async encode(text: string, options?: EncodeOptions): Promise<number[]> {
+    return this.withStart(await this.encodePiece(text, options));
+  }
+
+  /** The same for a piece of a prompt, which gets no start token. */
+  encodePiece(text: string, options?: EncodeOptions): Promise<number[]> {
+    return this.#encode(text, (plain) => plain, options);
+  }
+
+  /** A piece in which the names of special tokens are ordinary text. */
+  encodePlain(text: string, options?: EncodeOptions): Promise<number[]> {
+    return this.#encode(this.shield(text), unshield, options);
   }
 
   /** Makes text safe to put into a template: `encodeShielded` reads it as ordinary text. */
@@ -65,8 +88,15 @@ export class Tokenizer {
     return text.replace(this.#needsShield, shield);
   }
 
-  encodeShielded(text: string, signal?: AbortSignal): Promise<number[]> {
-    return this.#encode(text, unshield, signal);
+  async encodeShielded(text: string, options?: EncodeOptions): Promise<number[]> {
+    return this.withStart(await this.#encode(text, unshield, options));
+  }
+
+  /** Puts the start token first, if the model wants one. */
+  withStart(tokens: number[]): number[] {
+    const { bos } = this.vocabulary;
+    if (this.#addsBos && bos !== undefined && tokens[0] !== bos) tokens.unshift(bos);
+    return tokens;
   }
 
   firstSpecialToken(text: string): number | undefined {
@@ -88,12 +118,10 @@ export class Tokenizer {
   async #encode(
     text: string,
     restore: (plain: string) => string,
-    signal: AbortSignal | undefined,
+    { signal, limit = Infinity }: EncodeOptions = {},
   ): Promise<number[]> {
     const tokens: number[] = [];
-    await paced(this.#append(tokens, text, restore), signal);
-    const { bos } = this.vocabulary;
-    if (this.#addsBos && bos !== undefined && tokens[0] !== bos) tokens.unshift(bos);
+    await paced(this.#append(tokens, text, restore), signal, () => tokens.length > limit);
     return tokens;
   }
 

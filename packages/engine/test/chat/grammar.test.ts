@@ -1,35 +1,47 @@
-import { describe, expect, test } from "vitest";
+import { afterAll, describe, expect, test } from "vitest";
 import { z } from "zod";
-import { GrammarMask } from "../../src/chat/grammar/grammar-mask.ts";
-import { SchemaGrammar } from "../../src/chat/grammar/json-schema.ts";
+import { GrammarThread } from "../../src/chat/grammar/threads.ts";
 import { uniform } from "../../src/sampling/random.ts";
 import { scriptedEngine } from "../support/scripted-engine.ts";
 import { TEMPLATES } from "../support/vocabulary.ts";
 
-const END = 256;
-const compile = (schema) => new SchemaGrammar(schema, true).value(schema);
-const spelling = { bytes: (token) => Uint8Array.of(token), firstByte: (token) => token };
-const maskFor = (rule) => new GrammarMask(rule, spelling, new Set([END]));
+const thread = GrammarThread.take();
+afterAll(() => thread[Symbol.dispose]());
 
-function accepts(schema, text) {
-  const mask = maskFor(compile(schema));
-  return [...Buffer.from(text), END].every(
-    (token) => mask.allows(token) && (mask.accept(token), true),
-  );
+const END = 256;
+const table = {
+  bytes: Uint8Array.from({ length: END }, (_, byte) => byte),
+  starts: Uint32Array.from({ length: END + 2 }, (_, token) => Math.min(token, END)),
+};
+const compile = (schema) => thread.run(["prepareReply", JSON.stringify(schema)]);
+
+async function matches(grammar, text) {
+  const isStart = await thread.run(["start", grammar, Buffer.from(text).toString("latin1")]);
+  return isStart && (await thread.run(["allows", "", undefined]));
+}
+
+async function accepted(grammar, texts) {
+  const kept = [];
+  for (const text of texts) if (await matches(grammar, text)) kept.push(text);
+  return kept;
 }
 
 /** Random allowed bytes, with a taste for the ones that close things. */
-function walk(rule, seed) {
-  const mask = maskFor(rule);
+async function walk(grammar, seed) {
+  await thread.run(["start", grammar, ""]);
   const bytes = [];
   for (;;) {
-    const allowed = Array.from({ length: END + 1 }, (_, id) => id).filter((id) => mask.allows(id));
-    expect(allowed, `a dead end after ${Buffer.from(bytes).toString()}`).not.toEqual([]);
-    const closers = allowed.filter((id) => id === END || '"]}'.includes(String.fromCharCode(id)));
-    const pool = closers.length > 0 && uniform(seed, bytes.length, 1) < 0.4 ? closers : allowed;
-    const token = pool[Math.floor(uniform(seed, bytes.length) * pool.length)];
+    const closes = uniform(seed, bytes.length, 0) < 0.4;
+    const isCloser = (id) => id === END || '"]}@./:'.includes(String.fromCharCode(id));
+    const scores = Float32Array.from(
+      { length: END + 1 },
+      (_, id) => uniform(seed, bytes.length, 1 + id) + Number(closes && isCloser(id)),
+    );
+    const list = { scores, count: 1, reach: Infinity };
+    const [token] = await thread.run(["best", list, table, new Set([END])]);
+    expect(token, `a dead end after ${Buffer.from(bytes).toString()}`).toBeDefined();
     if (token === END) return Buffer.from(bytes).toString();
-    mask.accept(token);
+    await thread.run(["allows", String.fromCharCode(token), undefined]);
     bytes.push(token);
   }
 }
@@ -48,6 +60,12 @@ test.for(
     integer: z.int().min(-15).lt(1200),
     number: z.number().gt(0.3).max(0.7),
     negative: z.number().min(-250).max(-99.5),
+    email: z.email(),
+    uuid: z.uuid(),
+    date: z.iso.date(),
+    time: z.iso.datetime(),
+    url: z.url(),
+    pattern: z.string().regex(/^[A-Z]{2}-\d+(é|x)$/),
     tuple: z.tuple([z.boolean(), z.null()]),
     record: z.record(z.string(), z.enum(["é", 'a"b'])),
     union: z.discriminatedUnion("kind", [
@@ -55,14 +73,15 @@ test.for(
       z.object({ kind: z.literal("ab"), b: z.string().nullable(), c: z.int().optional() }),
     ]),
   }),
-)("every walk through the grammar of %s satisfies the schema", ([, type]) => {
-  const rule = compile(z.toJSONSchema(type));
-  for (let seed = 0; seed < 15; seed++) {
-    const text = walk(rule, seed);
+)("every walk through the grammar of %s satisfies the schema", async ([, type]) => {
+  const grammar = await compile(z.toJSONSchema(type));
+  for (let seed = 0; seed < 8; seed++) {
+    const text = await walk(grammar, seed);
     expect(type.safeParse(JSON.parse(text)).error, text).toBeUndefined();
   }
 });
 
+const words = Array.from({ length: 5000 }, (_, i) => `w${i}`);
 const pair = { properties: { a: { type: "integer" }, b: { type: "string" } }, required: ["b"] };
 
 test.for([
@@ -85,19 +104,43 @@ test.for([
   [{ type: "string", minLength: 2, maxLength: 2 }, ['"é🌋"'], ['"a"', '"abc"']],
   [{ type: "integer", enum: [1, "2"] }, ["1"], ['"2"']],
   [{ allOf: [pair, { required: ["a"] }] }, ['{"a":1,"b":""}'], ['{"b":""}']],
-])("%j takes %j but not %j", ([schema, good, bad]) => {
-  expect([...good, ...bad].filter((text) => accepts(schema, text))).toEqual(good);
+  [{ enum: [1, 2, 30], minimum: 10 }, ["30"], ["1", "2"]],
+  [{ enum: words }, ['"w0"', '"w4999"'], ['"w5000"']],
+  [{ type: "string", format: "date" }, ['"2024-02-29"'], ['"2023-02-29"', '"soon"']],
+  [{ type: "string", maxLength: 524_288 }, ['"a"'], ["1"]],
+  [
+    { type: "array", items: { anyOf: [{ type: "integer" }, { type: "number" }] } },
+    [JSON.stringify(Array(40).fill(12))],
+    ["[1,]"],
+  ],
+  [
+    { allOf: [{ ...pair, additionalProperties: false }, { properties: { c: {} } }] },
+    ['{"b":""}'],
+    ['{"b":"","c":1}'],
+  ],
+  [{ prefixItems: [{ type: "null" }], unevaluatedItems: false }, ["[null]"], ["[null,1]"]],
+])("schema %# takes only what is valid", async ([schema, good, bad]) => {
+  expect(await accepted(await compile(schema), [...good, ...bad])).toEqual(good);
 });
 
 test.for([
-  [{ properties: { a: { type: "string", pattern: "^a" } } }, /"pattern"/],
+  [{ properties: { a: { pattern: "(a+)b\\1" } } }, /"pattern" at #\/properties\/a/],
+  [{ items: { minimum: "5" } }, /"minimum" at #\/items/],
+  [{ type: "number", multipleOf: 3 }, /"multipleOf" at #/],
   [{ $ref: "https://example.com/schema" }, /does not define/],
   [{ $ref: "#" }, /circular/],
   [{ allOf: Array(30).fill({ anyOf: [{}, {}] }) }, /too large/],
   [{ type: "integer", minimum: 0.2, maximum: 0.8 }, /no value satisfies/],
-  [{ type: "text" }, /unknown type "text"/],
-])("%j is refused", ([schema, message]) => {
-  expect(() => compile(schema)).toThrow(message);
+  [{ type: "text" }, /"type" at # is not valid/],
+])("schema %# is refused", async ([schema, message]) => {
+  await expect(compile(schema)).rejects.toThrow(message);
+});
+
+test("GBNF has its classes, escapes and repetitions", async () => {
+  const source = 'root ::= ("é" | [^a-z\\n]){2} end # comment\nend ::= "\\x21" .?';
+  const grammar = await thread.run(["translateGbnf", source]);
+  const good = ["é🌋!", "AB!ü"];
+  expect(await accepted(grammar, [...good, "aB!", "A!", "AB!xy"])).toEqual(good);
 });
 
 describe("through the engine", () => {

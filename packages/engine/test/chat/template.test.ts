@@ -48,9 +48,9 @@ test("an effort turns thinking on where the template's default is off", async ()
 
 test("a null prints from a schema, and counts as not set in a variable", async () => {
   const template = `{{ flag is defined }} {% for tool in tools or [] %}
-    {{- tool.function.parameters.default | string }}{% endfor %}`;
+    {{- tool.function.name }} {{ tool.function.parameters.default }}{% endfor %}`;
   const tools = [{ name: "f", parameters: { default: null } }];
-  expect(await prompt({ tools, templateVariables: { flag: null } }, template)).toBe("false null");
+  expect(await prompt({ tools, templateVariables: { flag: null } }, template)).toBe("False f None");
 });
 
 test("leading system messages merge, and a late one stays where it is", async () => {
@@ -127,7 +127,12 @@ test("a template that prints no calls gets them in the content", async () => {
 
 test.for([
   ["{{ raise_exception('No user query') }}", "invalid-input", /refused.*No user query/],
-  ["{% if %}", "unsupported", /template cannot be read/],
+  ["{% if %}", "unsupported", /template cannot be used.*--chat-template-file/],
+  [
+    "{% for i in range(99999) %}{% for j in range(9999999) %}{% endfor %}{% endfor %}",
+    "invalid-input",
+    /range/,
+  ],
   [null, "unsupported", /no chat template.*--raw/],
 ])("the template %j gives a clear error", async ([template, code, message]) => {
   await expect(prompt({}, template)).rejects.toMatchObject({

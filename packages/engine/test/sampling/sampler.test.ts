@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { resolveSampling } from "../../src/sampling/options.ts";
 import { TokenSampler } from "../../src/sampling/sampler.ts";
+import { bestAllowed } from "../../src/sampling/shortlist.ts";
 
 const PLAIN = {
   temperature: 1,
@@ -13,9 +14,9 @@ const PLAIN = {
   frequencyPenalty: 0,
   seed: 1,
 };
-const maskOf = (allows) => ({ allows, accept() {} });
+const maskOf = (allows) => ({ allows, best: (list) => bestAllowed(list, allows) });
 
-test("pick equals pickFromAll whenever it answers", () => {
+test("pick equals pickFromAll whenever it answers", async () => {
   const size = 300;
   const settings = fc.record({
     temperature: fc.constantFrom(0, 0.1, 1, 2),
@@ -25,6 +26,7 @@ test("pick equals pickFromAll whenever it answers", () => {
     repetitionPenalty: fc.constantFrom(1, 1, 1, 1.3, 0.8),
     presencePenalty: fc.constantFrom(0, 0, 0, 1.5, -1),
     frequencyPenalty: fc.constantFrom(0, 0.5),
+    logitBias: fc.constantFrom(undefined, undefined, { 3: 5, 6: -Infinity }),
     seed: fc.maxSafeInteger(),
   });
   // Coarse logits tie often, also across the edge of the candidates.
@@ -32,12 +34,12 @@ test("pick equals pickFromAll whenever it answers", () => {
   const count = fc.constantFrom(5, 40, 200);
   const outcomes = { answered: 0, declined: 0 };
 
-  const property = fc.property(
+  const property = fc.asyncProperty(
     settings,
     logits,
     count,
     fc.boolean(),
-    (given, raw, kept, masked) => {
+    async (given, raw, kept, masked) => {
       const all = Float32Array.from(raw, (logit) => logit / 4);
       const ranked = [...all.keys()].sort((a, b) => all[b] - all[a] || b - a);
       const ids = Int32Array.from(ranked.slice(0, kept).reverse());
@@ -52,15 +54,15 @@ test("pick equals pickFromAll whenever it answers", () => {
         masked ? maskOf((id) => id % 3 === 0) : undefined,
       );
       for (let position = 0; position < 6; position++) {
-        const picked = sampler.pick(candidates, position);
-        const token = sampler.pickFromAll(all.slice(), position);
+        const picked = await sampler.pick(candidates, position);
+        const token = await sampler.pickFromAll(all.slice(), position);
         outcomes[picked === undefined ? "declined" : "answered"]++;
         expect(picked ?? token).toBe(token);
         sampler.accept(token);
       }
     },
   );
-  fc.assert(property, { seed: 1, numRuns: 300 });
+  await fc.assert(property, { seed: 1, numRuns: 300 });
   expect(outcomes.answered).toBeGreaterThan(500);
   expect(outcomes.declined).toBeGreaterThan(100);
 });
@@ -80,13 +82,14 @@ describe("from probabilities 0.1, 0.4, 0.2 and 0.3", () => {
     [{ topK: 1, mask: maskOf((id) => id === 0) }, [1, 0, 0, 0]],
     [{ presencePenalty: Math.LN2 }, [1, 2, 2, 3]],
     [{ frequencyPenalty: Math.LN2 }, [1, 1, 2, 3]],
+    [{ logitBias: { 0: Math.LN2, 3: -Infinity } }, [2, 4, 2, 0]],
     [{ repetitionPenalty: 2 }, [1, 1.6, 2, 3]],
-  ] as const)("%o, after token 1 twice, gives the odds %o", ([given, odds]) => {
+  ] as const)("%o, after token 1 twice, gives the odds %o", async ([given, odds]) => {
     const sampler = new TokenSampler({ ...PLAIN, ...given }, 4, given.mask);
     sampler.accept(1);
     sampler.accept(1);
     const counts = [0, 0, 0, 0];
-    for (let i = 0; i < draws; i++) counts[sampler.pickFromAll(logits.slice(), i)]++;
+    for (let i = 0; i < draws; i++) counts[await sampler.pickFromAll(logits.slice(), i)]++;
     const total = odds.reduce((a, b) => a + b);
     odds.forEach((share, token) => {
       expect(Math.abs(counts[token] / draws - share / total)).toBeLessThanOrEqual(share && 0.02);
@@ -94,35 +97,40 @@ describe("from probabilities 0.1, 0.4, 0.2 and 0.3", () => {
   });
 });
 
-test.for([{ topK: 20 }, { minP: 0.01 }])("with %o a mask hears only of the likely", (given) => {
-  // The mask refuses token 0, which is always drawn first. Far above the rest, it spares no asking.
-  const run = (lead) => {
-    let asked = 0;
-    const mask = maskOf((id) => ++asked && id % 3 === 1);
-    const sampler = new TokenSampler({ ...PLAIN, topP: 0.9, ...given }, 3000, mask);
-    const logits = Float32Array.from({ length: 3000 }, (_, id) => (id ? -id / 20 : lead));
-    const tokens = Array.from({ length: 50 }, (_, at) => sampler.pickFromAll(logits.slice(), at));
-    return { tokens, asked };
-  };
-  const [near, far] = [run(8), run(1000)];
-  expect(near.tokens).toEqual(far.tokens);
-  expect(new Set(near.tokens).size).toBeGreaterThan(10);
-  expect(near.asked).toBeLessThan(far.asked / 10);
-});
+test.for([{ topK: 20 }, { minP: 0.01 }])(
+  "with %o a mask hears only of the likely",
+  async (given) => {
+    // The mask refuses token 0, which is always drawn first.
+    const run = async (lead) => {
+      let asked = 0;
+      const mask = maskOf((id) => ++asked && id % 3 === 1);
+      const sampler = new TokenSampler({ ...PLAIN, topP: 0.9, ...given }, 3000, mask);
+      const logits = Float32Array.from({ length: 3000 }, (_, id) => (id ? -id / 20 : lead));
+      const tokens = [];
+      for (let at = 0; at < 50; at++) tokens.push(await sampler.pickFromAll(logits.slice(), at));
+      expect(asked).toBeLessThan((50 * 3000) / 10);
+      return tokens;
+    };
+    const [near, far] = [await run(8), await run(1000)];
+    expect(near).toEqual(far);
+    expect(new Set(near).size).toBeGreaterThan(10);
+  },
+);
 
-test("the seed and the position alone decide a draw", () => {
+test("the seed and the position alone decide a draw", async () => {
   const draw = (seed, positions) => {
     const sampler = new TokenSampler({ ...PLAIN, seed }, 1000);
-    return positions.map((position) => sampler.pickFromAll(new Float32Array(1000), position));
+    return Promise.all(positions.map((at) => sampler.pickFromAll(new Float32Array(1000), at)));
   };
-  expect(draw(7, [3, 2, 1])).toEqual(draw(7, [1, 2, 3]).reverse());
-  expect(draw(7, [1, 2, 3])).not.toEqual(draw(7 + 2 ** 32, [1, 2, 3]));
+  expect(await draw(7, [3, 2, 1])).toEqual((await draw(7, [1, 2, 3])).reverse());
+  expect(await draw(7, [1, 2, 3])).not.toEqual(await draw(7 + 2 ** 32, [1, 2, 3]));
 });
 
-test("ties go to the lower id, NaN is never picked, and nothing but NaN is an error", () => {
+test("ties go to the lower id, NaN is never picked, and nothing but NaN is an error", async () => {
   const sampler = new TokenSampler({ ...PLAIN, temperature: 0 }, 4);
-  expect(sampler.pickFromAll(Float32Array.of(NaN, 1, 2, 2), 0)).toBe(2);
-  expect(() => sampler.pickFromAll(new Float32Array(4).fill(NaN), 0)).toThrow(/no usable logit/);
+  expect(await sampler.pickFromAll(Float32Array.of(NaN, 1, 2, 2), 0)).toBe(2);
+  const nothing = new Float32Array(4).fill(NaN);
+  await expect(sampler.pickFromAll(nothing, 0)).rejects.toThrow(/no usable logit/);
 });
 
 describe("defaults", () => {

@@ -2,12 +2,13 @@
 
 import { CudaError } from "@moraine/cuda-runtime";
 import type { Engine } from "../../src/api.ts";
+import { loadLanguage } from "../../src/chat/language.ts";
 import { LoadedEngine } from "../../src/engine.ts";
 import type { MemoryPlan } from "../../src/plan/memory-plan.ts";
 import { openSaving, type SavingOptions } from "../../src/reuse/options.ts";
 import { PIECE } from "../../src/sequence/contract.ts";
 import type { Counters, Row, Runtime, Sampler, StateFormat } from "../../src/sequence/contract.ts";
-import { Tokenizer } from "../../src/text/tokenizer.ts";
+import type { Tokenizer } from "../../src/text/tokenizer.ts";
 import { pause, ScriptedSequence } from "./scripted-sequence.ts";
 import { END_OF_TURN, testMetadata, TOKEN_NAMES } from "./vocabulary.ts";
 
@@ -192,11 +193,10 @@ export async function scriptedEngine(
   script: Script,
   options: ScriptedOptions = {},
 ): Promise<{ engine: Engine; runtime: ScriptedRuntime }> {
-  const metadata = testMetadata(options.metadata);
-  const tokenizer = (await Tokenizer.load(metadata))!;
-  const runtime = new ScriptedRuntime(script, tokenizer, options);
+  const language = (await loadLanguage(testMetadata(options.metadata)))!;
+  const runtime = new ScriptedRuntime(script, language.tokenizer, options);
   const loaded = { runtime, runtimeOptions: {}, files: [], log: options.log };
   const cache = await openSaving({ promptCacheGib: 4, ...options }, loaded);
-  const parts = { name: "scripted", runtime, metadata, tokenizer, cache };
+  const parts = { name: "scripted", runtime, language, cache };
   return { engine: new LoadedEngine(parts), runtime };
 }

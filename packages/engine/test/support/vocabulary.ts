@@ -2,7 +2,16 @@
 
 import { BYTE_CHARACTERS } from "../../src/text/vocabulary.ts";
 
-const CONTROL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|tool_call|>"];
+const CONTROL = [
+  "<|endoftext|>",
+  "<|im_start|>",
+  "<|fim_prefix|>",
+  "<|fim_suffix|>",
+  "<|fim_middle|>",
+  "<|file_sep|>",
+  "<|im_end|>",
+  "<|tool_call|>",
+];
 const MARKUP = ["think", "tool_call", "tool_response"].flatMap((tag) => [`<${tag}>`, `</${tag}>`]);
 
 /** Tokens 0 to 255 are the bytes. */

@@ -83,9 +83,9 @@ test("BOS is added once, where the file asks for it", async () => {
   expect(await tokenizer.encode("<|endoftext|>a")).toEqual([256, 97]);
 });
 
-test("every end-of-turn token is known", async () => {
+test("the file's end-of-turn token is known", async () => {
   const { endOfTurn, names } = (await load()).vocabulary;
-  expect([...endOfTurn].map((token) => names[token])).toEqual(["<|im_end|>", "<|endoftext|>"]);
+  expect([...endOfTurn].map((token) => names[token])).toEqual(["<|im_end|>"]);
 });
 
 test.for([
@@ -100,5 +100,5 @@ test("a long text lets the event loop turn, and can be aborted", async () => {
   const tokenizer = await load();
   const controller = new AbortController();
   setImmediate(() => controller.abort(new Error("enough")));
-  await expect(tokenizer.encode("a".repeat(5e6), controller.signal)).rejects.toThrow("enough");
+  await expect(tokenizer.encode("a".repeat(5e6), controller)).rejects.toThrow("enough");
 });

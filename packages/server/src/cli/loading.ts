@@ -3,6 +3,7 @@
 import { type Engine, loadModel, type LoadOptions } from "@moraine/engine";
 import type { RuntimeOptions, SavingOptions } from "@moraine/engine";
 import { Command, Option } from "commander";
+import { readText } from "./files.ts";
 import { integer, notNegative, positive } from "./flags.ts";
 import { folderFlag, modelPaths } from "./models.ts";
 import type { Terminal } from "./terminal.ts";
@@ -62,7 +63,8 @@ function loadingFlags(): Option[] {
 export function modelCommand(name: string, description: string): Command {
   const command = new Command(name).description(description).argument("[model]", MODEL_HELP);
   for (const flag of loadingFlags()) command.addOption(flag.helpGroup(GROUP));
-  return command.addOption(folderFlag().helpGroup(GROUP));
+  const template = new Option("--chat-template-file <file>", "use this Jinja template instead");
+  return command.addOption(template.helpGroup(GROUP)).addOption(folderFlag().helpGroup(GROUP));
 }
 
 /** For commands that answer more than one prompt. Pass `savingOptions` on to `load`. */
@@ -100,10 +102,13 @@ export async function load(
   flags: object,
   overrides: LoadOptions = {},
 ): Promise<Engine> {
+  const { chatTemplateFile: file } = flags as { chatTemplateFile?: string };
+  const chatTemplate = file === undefined ? undefined : await readText(terminal, file);
   const { path, draft } = await modelPaths(terminal, model, flags, { signal: overrides.signal });
   try {
     return await loadModel(path, {
       ...runtimeOptions({ ...flags, draft }),
+      chatTemplate,
       onProgress: terminal.progress("Loading"),
       log: terminal.log,
       ...overrides,

@@ -26,6 +26,7 @@ export interface ReplyFlags extends SamplingOptions {
   stop?: string[];
   system?: string;
   think?: boolean;
+  thinkingBudget?: number;
   effort?: ChatRequest["reasoningEffort"];
 }
 
@@ -45,6 +46,7 @@ export function addRequestFlags(command: Command): Command {
     .option("--think", "reason before answering, if the model can")
     .option("--no-think", "answer at once")
     .addOption(new Option("--effort <level>", "how hard to reason").choices(EFFORTS))
+    .option("--thinking-budget <n>", "close the reasoning after this many tokens", integer(0))
     .optionsGroup("Sampling (the defaults come from the model):")
     .option("--temperature <t>", "0 always picks the best token", notNegative)
     .option("--top-k <n>", "keep the n best tokens; 0 keeps all", integer(0))
@@ -68,7 +70,11 @@ export function generationOptions(flags: ReplyFlags): GenerationOptions {
 }
 
 export function thinkingOptions(flags: ReplyFlags): Omit<ChatRequest, "messages"> {
-  return { thinking: flags.think, reasoningEffort: flags.effort };
+  return {
+    thinking: flags.think,
+    reasoningEffort: flags.effort,
+    thinkingBudget: flags.thinkingBudget,
+  };
 }
 
 /** The request for a conversation so far, which `--system` precedes. */

@@ -13,7 +13,8 @@ export function withDefaults(engine: Engine, { alias, generation, thinking }: De
     name: alias ?? engine.name,
     chat: (request) => engine.chat(fill(withThinking(request, thinking), generation)),
     complete: (request) => engine.complete(fill(request, generation)),
-    countTokens: (conversation) => engine.countTokens(withThinking(conversation, thinking)),
+    countTokens: (given, signal) => engine.countTokens(withThinking(given, thinking), signal),
+    render: (given, signal) => engine.render(withThinking(given, thinking), signal),
   };
   return new Proxy(engine, {
     get(_, key: keyof Engine) {

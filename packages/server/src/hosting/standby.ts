@@ -58,6 +58,10 @@ export class Standby implements Engine {
     return this.#engine.plan;
   }
 
+  get chatTemplate(): string | undefined {
+    return this.#engine.chatTemplate;
+  }
+
   get failure(): Error | undefined {
     return this.#unloadFailure ?? this.#engine.failure;
   }
@@ -70,12 +74,20 @@ export class Standby implements Engine {
     return this.#generation((loaded) => loaded.complete(request), request.signal);
   }
 
-  countTokens(conversation: engine.Conversation): Promise<number> {
-    return this.#use((loaded) => loaded.countTokens(conversation));
+  countTokens(conversation: engine.Conversation, signal?: AbortSignal): Promise<number> {
+    return this.#use((loaded) => loaded.countTokens(conversation, signal), signal);
   }
 
-  tokenize(text: string): Promise<number[]> {
-    return this.#use((loaded) => loaded.tokenize(text));
+  render(conversation: engine.Conversation, signal?: AbortSignal): Promise<string> {
+    return this.#use((loaded) => loaded.render(conversation, signal), signal);
+  }
+
+  tokenize(text: string, options?: engine.TokenizeOptions): Promise<number[]> {
+    return this.#use((loaded) => loaded.tokenize(text, options), options?.signal);
+  }
+
+  tokenBytes(token: number): Uint8Array {
+    return this.#engine.tokenBytes(token);
   }
 
   detokenize(tokens: readonly number[]): string {
@@ -118,17 +130,37 @@ export class Standby implements Engine {
       async (loaded) => [loaded, await prepare(loaded)] as const,
       signal,
     );
-    // A generation that nobody starts must not keep the model loaded, so it may outlive its engine.
-    const current = async (loaded: Engine) => (loaded === owner ? prepared : await prepare(loaded));
+    return this.#outliving(owner, prepared, prepare, signal);
+  }
+
+  /** A generation that nobody starts must not keep the model loaded, so it may outlive its engine. */
+  #outliving(
+    owner: Engine,
+    prepared: Generation,
+    prepare: (loaded: Engine) => Promise<Generation>,
+    signal?: AbortSignal,
+  ): Generation {
+    let started: Generation | undefined;
+    const start = async (loaded: Engine) =>
+      (started ??= loaded === owner ? prepared : await prepare(loaded));
     const hold = () => this.#hold();
     const awake = () => this.#awake(signal);
     return {
-      ...prepared,
+      promptTokens: prepared.promptTokens,
+      get soFar() {
+        return (started ?? prepared).soFar;
+      },
       async *[Symbol.asyncIterator]() {
         using _ = hold();
-        yield* await current(await awake());
+        yield* await start(await awake());
       },
-      reply: () => this.#use(async (loaded) => (await current(loaded)).reply(), signal),
+      reply: () =>
+        started?.reply() ?? this.#use(async (loaded) => (await start(loaded)).reply(), signal),
+      choices: (count) =>
+        prepared.choices(count).map((choice, nth) => {
+          const again = async (loaded: Engine) => (await prepare(loaded)).choices(count)[nth];
+          return this.#outliving(owner, choice, again, signal);
+        }),
     };
   }
 

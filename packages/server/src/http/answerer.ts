@@ -14,7 +14,7 @@ const PATIENCE = 6;
 interface Job {
   route: string;
   place: Place;
-  generation: Generation;
+  generations: readonly Generation[];
   writer: ReplyWriter;
 }
 
@@ -37,9 +37,9 @@ export class Answerer {
     const { engine, queue, monitor } = this.parts;
     const { writer } = exchange;
     const place = queue.enter(client);
-    let generation: Generation;
+    let generations: Generation[];
     try {
-      generation = await exchange.start(engine, { signal: place.signal, ...monitor.watch() });
+      generations = await exchange.start(engine, { signal: place.signal, ...monitor.watch() });
     } catch (cause) {
       place.leave();
       const error = this.#explain(route, cause);
@@ -47,14 +47,14 @@ export class Answerer {
       if (events === undefined) return error.respond(writer.errorBody(error));
       return new Response(events, { headers: { "content-type": "text/event-stream" } });
     }
-    const job = { route, place, generation, writer };
+    const job = { route, place, generations, writer };
     return exchange.stream ? this.#stream(job) : this.#whole(job);
   }
 
   #stream(job: Job): Response {
-    const { writer, generation } = job;
+    const { writer, generations } = job;
     const outlet = this.#outlet(job, "text/event-stream", () => writer.heartbeat());
-    outlet.write(writer.open(generation.promptTokens));
+    outlet.write(writer.open(generations));
     void this.#run(job, (events) => outlet.write(events)).then((result) =>
       outlet.end(result instanceof ApiError ? writer.fail(result) : ""),
     );
@@ -78,19 +78,23 @@ export class Answerer {
     return outlet.response;
   }
 
-  async #run(job: Job, send: (events: string) => void): Promise<Reply | ApiError> {
-    const { route, place, generation, writer } = job;
+  /** Choices run one after another, so each finds the prompt cached. */
+  async #run(job: Job, send: (events: string) => void): Promise<Reply[] | ApiError> {
+    const { route, place, generations, writer } = job;
     try {
-      for await (const event of generation) {
-        if (event.type !== "done") {
-          send(writer.part(event));
-          continue;
+      const replies: Reply[] = [];
+      for (const [choice, generation] of generations.entries()) {
+        for await (const event of generation) {
+          if (event.type === "done") replies.push(event.reply);
+          else send(writer.part(event, choice));
         }
-        send(writer.close(event.reply));
-        this.parts.monitor.answered(route, event.reply);
-        return event.reply;
+        // No finish reason says this, and an agent tries again after a server's error.
+        const { problem } = replies[choice];
+        if (problem) throw new ApiError("invalid_output", problem);
       }
-      throw new Error("the generation ended without a reply");
+      send(writer.close(replies));
+      this.parts.monitor.answered(route, replies);
+      return replies;
     } catch (cause) {
       return this.#explain(route, cause);
     } finally {

@@ -15,6 +15,7 @@ const STATUSES = {
   queue_full: 429,
   client_closed: 499,
   server_error: 500,
+  invalid_output: 500,
   unavailable: 503,
 } as const;
 

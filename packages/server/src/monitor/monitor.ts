@@ -56,7 +56,7 @@ export class Monitor {
         start();
         this.tokens.read += done - read;
         this.prompt = { done, total };
-        read = done;
+        read = done < total ? done : 0;
       },
       onToken: () => {
         const now = performance.now();
@@ -73,8 +73,12 @@ export class Monitor {
     };
   }
 
-  answered(route: string, { usage, stats, finishReason }: Reply): void {
+  answered(route: string, replies: readonly Reply[]): void {
     this.#requests.inc({ route, outcome: "ok" });
+    for (const reply of replies) this.#count(route, reply);
+  }
+
+  #count(route: string, { usage, stats, finishReason }: Reply): void {
     this.#seconds.inc({ phase: "prompt" }, stats.promptSeconds);
     this.#seconds.inc({ phase: "decode" }, stats.decodeSeconds);
     this.tokens.cached += usage.cachedTokens;

@@ -6,12 +6,14 @@ import {
   type Message,
   type Reply,
   type ReplyPart,
+  type TokenLogprobs,
   type ToolCall,
 } from "@moraine/engine";
 import { z } from "zod";
 import { text } from "./content.ts";
 import { newId, unixSeconds, type Protocol } from "./contract.ts";
 import { generationOptions, outputLimit, thinkingFields, thinkingOptions } from "./fields.ts";
+import { logprobEntries, topLogprobs } from "./logprobs.ts";
 import { array, check, jsonObject, maybe, name, nonEmpty, unsupported } from "./schema.ts";
 import { choiceFields, ChoiceWriter } from "./openai.ts";
 
@@ -36,14 +38,13 @@ const message = z.discriminatedUnion("role", [
 ]);
 
 const tool = z.object({
-  function: z.object({ name, description: maybe(z.string()), parameters: maybe(jsonObject) }),
+  function: z.object({
+    name,
+    description: maybe(z.string()),
+    parameters: maybe(jsonObject),
+    strict: maybe(z.boolean()),
+  }),
 });
-
-const format = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("text") }),
-  z.object({ type: z.literal("json_object"), schema: maybe(jsonObject) }),
-  z.object({ type: z.literal("json_schema"), json_schema: z.object({ schema: jsonObject }) }),
-]);
 
 const schema = choiceFields.extend({
   ...thinkingFields.shape,
@@ -55,31 +56,39 @@ const schema = choiceFields.extend({
     }),
   ),
   parallel_tool_calls: maybe(z.boolean()),
-  response_format: maybe(format),
+  continue_final_message: maybe(z.boolean()),
+  logprobs: maybe(z.boolean()),
+  top_logprobs: topLogprobs,
   max_completion_tokens: outputLimit,
   functions: unsupported("send these as tools"),
 });
 
-export const chat: Protocol = (json, model) => {
+export function readChatRequest(json: unknown) {
   const body = check(schema, json);
   const request: ChatRequest = {
-    ...generationOptions(body),
+    ...generationOptions(body, body.response_format),
     ...thinkingOptions(body),
     messages: body.messages.map(toMessage),
+    continueLastMessage: body.continue_final_message,
     tools: body.tools?.map((entry) => entry.function),
     toolChoice: typeof body.tool_choice === "object" ? body.tool_choice.function : body.tool_choice,
     parallelToolCalls: body.parallel_tool_calls,
-    jsonSchema: toJsonSchema(body.response_format),
+    logprobs: body.logprobs ? (body.top_logprobs ?? 0) : body.top_logprobs || undefined,
     maxTokens: body.max_completion_tokens ?? body.max_tokens,
     stop: body.stop,
   };
+  return { body, request };
+}
+
+export const chat: Protocol = (json, model) => {
+  const { body, request } = readChatRequest(json);
   const stream = body.stream ?? false;
   const object = stream ? "chat.completion.chunk" : "chat.completion";
   const envelope = { id: newId("chatcmpl-"), object, created: unixSeconds(), model };
   return {
     stream,
-    writer: new ChatWriter(envelope, body.stream_options?.include_usage),
-    start: (engine, hooks) => engine.chat({ ...request, ...hooks }),
+    writer: new ChatWriter(envelope, body),
+    start: async (engine, hooks) => (await engine.chat({ ...request, ...hooks })).choices(body.n),
   };
 };
 
@@ -99,34 +108,38 @@ function toMessage(given: z.output<typeof message>): Message {
   };
 }
 
-function toJsonSchema(given: z.output<typeof format> | undefined): ChatRequest["jsonSchema"] {
-  if (given?.type === "json_schema") return given.json_schema.schema;
-  return given?.type === "json_object" ? (given.schema ?? { type: "object" }) : undefined;
-}
-
 class ChatWriter extends ChoiceWriter {
+  protected readonly opening = { delta: { role: "assistant", content: "" } };
   protected readonly nothing = { delta: {} };
 
-  open(): string {
-    return this.#delta({ role: "assistant", content: "" });
-  }
-
-  part(part: ReplyPart): string {
+  part(part: ReplyPart, choice: number): string {
+    const delta = (fields: object) => this.chunk(choice, { delta: fields });
     switch (part.type) {
       case "reasoning":
-        return this.#delta({ reasoning_content: part.text });
+        return delta({ reasoning_content: part.text });
       case "content":
-        return this.#delta({ content: part.text });
+        return delta({ content: part.text });
       case "tool-call-start":
-        return this.#callDelta(part.index, toWireCall({ ...part, arguments: "" }));
+        return delta({
+          tool_calls: [{ index: part.index, ...toWireCall({ ...part, arguments: "" }) }],
+        });
       case "tool-call-arguments":
-        return this.#callDelta(part.index, { function: { arguments: part.text } });
+        return delta({ tool_calls: [{ index: part.index, function: { arguments: part.text } }] });
       case "tool-call-end":
         return "";
+      case "logprobs":
+        if (!part.logprobs.isAnswer) return "";
+        return this.chunk(choice, { delta: {}, logprobs: toWireLogprobs([part.logprobs]) });
     }
   }
 
-  protected wholeChoice({ content, reasoning, toolCalls, partialToolCall }: Reply): object {
+  protected wholeChoice({
+    content,
+    reasoning,
+    toolCalls,
+    partialToolCall,
+    logprobs,
+  }: Reply): object {
     // A call that was cut off appears as in the stream: unfinished, beside "length".
     const calls = partialToolCall ? [...toolCalls, partialToolCall] : toolCalls;
     return {
@@ -137,16 +150,13 @@ class ChatWriter extends ChoiceWriter {
         tool_calls: calls.length > 0 ? calls.map(toWireCall) : undefined,
         refusal: null,
       },
+      logprobs: logprobs ? toWireLogprobs(logprobs) : null,
     };
   }
+}
 
-  #delta(delta: object): string {
-    return this.chunk({ delta });
-  }
-
-  #callDelta(index: number, fields: object): string {
-    return this.#delta({ tool_calls: [{ index, ...fields }] });
-  }
+function toWireLogprobs(tokens: readonly TokenLogprobs[]): object {
+  return { content: logprobEntries(tokens), refusal: null };
 }
 
 function toWireCall(call: ToolCall): object {

@@ -1,47 +1,67 @@
-// OpenAI's Completions: a text or tokens, continued without the chat template.
+// OpenAI's Completions: texts or tokens, continued without the chat template.
 
 import type { Reply, ReplyPart } from "@moraine/engine";
 import { z } from "zod";
+import { invalidField } from "../http/api-error.ts";
 import { newId, unixSeconds, type Protocol } from "./contract.ts";
 import { generationOptions } from "./fields.ts";
-import { array, check, unsupported } from "./schema.ts";
-import { choiceFields, ChoiceWriter } from "./openai.ts";
+import { logprobColumns, topLogprobs } from "./logprobs.ts";
+import { choiceFields, ChoiceWriter, MOST_CHOICES } from "./openai.ts";
+import { array, check, maybe, nonEmpty, unsupported } from "./schema.ts";
 
 const prompt = z.union([z.string(), array(z.int().min(0))]);
 
 const schema = choiceFields.extend({
-  prompt: z.union([prompt, z.tuple([prompt]).transform(([only]) => only)], {
-    error: "expected one prompt: a string or an array of token ids",
+  prompt: z.union([prompt.transform((only) => [only]), nonEmpty(prompt)], {
+    error: "expected a string or an array of token ids, or a list of those",
   }),
+  suffix: maybe(z.string()),
+  logprobs: z.preprocess((count) => (count === false ? null : count), topLogprobs),
   echo: unsupported("not supported"),
-  suffix: unsupported("not supported; write the model's fill-in tokens in the prompt"),
-  best_of: unsupported("only one choice is generated", (count) => count === 1),
+  best_of: unsupported("not supported; use n", (count) => count === 1),
 });
 
 export const completions: Protocol = (json, model) => {
   const body = check(schema, json);
-  const { prompt, stop, max_tokens: maxTokens } = body;
+  if (body.prompt.length * body.n > MOST_CHOICES) {
+    throw invalidField("prompt", `at most ${MOST_CHOICES} choices are generated in all`);
+  }
+  const request = {
+    ...generationOptions(body, body.response_format),
+    suffix: body.suffix || undefined,
+    stop: body.stop,
+    maxTokens: body.max_tokens,
+    logprobs: body.logprobs,
+  };
   const envelope = { id: newId("cmpl-"), object: "text_completion", created: unixSeconds(), model };
   return {
     stream: body.stream ?? false,
-    writer: new CompletionWriter(envelope, body.stream_options?.include_usage),
-    start: (engine, hooks) =>
-      engine.complete({ ...generationOptions(body), prompt, stop, maxTokens, ...hooks }),
+    writer: new CompletionWriter(envelope, body),
+    async start(engine, hooks) {
+      const generations = [];
+      for (const prompt of body.prompt) {
+        generations.push(await engine.complete({ ...request, prompt, ...hooks }));
+      }
+      return generations.flatMap((generation) => generation.choices(body.n));
+    },
   };
 };
 
 class CompletionWriter extends ChoiceWriter {
+  protected readonly opening = { text: "" };
   protected readonly nothing = { text: "" };
+  /** Of each choice, the length of the tokens whose logprobs were sent. */
+  readonly #offsets: number[] = [];
 
-  open(): string {
-    return this.chunk(this.nothing);
+  part(part: ReplyPart, choice: number): string {
+    if (part.type === "content") return this.chunk(choice, { text: part.text });
+    if (part.type !== "logprobs" || !part.logprobs.isAnswer) return "";
+    const logprobs = logprobColumns([part.logprobs], this.#offsets[choice] ?? 0);
+    this.#offsets[choice] = logprobs.text_offset[0] + logprobs.tokens[0].length;
+    return this.chunk(choice, { text: "", logprobs });
   }
 
-  part(part: ReplyPart): string {
-    return part.type === "content" ? this.chunk({ text: part.text }) : "";
-  }
-
-  protected wholeChoice(reply: Reply): object {
-    return { text: reply.content };
+  protected wholeChoice({ content, logprobs }: Reply): object {
+    return { text: content, logprobs: logprobs ? logprobColumns(logprobs, 0) : null };
   }
 }

@@ -12,24 +12,25 @@ export type Protocol = (body: unknown, model: string) => Exchange;
 export interface Exchange {
   readonly stream: boolean;
   readonly writer: ReplyWriter;
-  start(engine: Engine, hooks: GenerationOptions): Promise<Generation>;
+  /** One generation for each choice. Only OpenAI's two older protocols have several. */
+  start(engine: Engine, hooks: GenerationOptions): Promise<Generation[]>;
 }
 
 /**
- * Turns one reply into server-sent events. A reply that is not streamed passes through `part` and
+ * Turns the choices into server-sent events. A reply that is not streamed passes through `part` and
  * `close` all the same, so that both forms agree.
  */
 export interface ReplyWriter {
-  open(promptTokens: number): string;
-  part(part: ReplyPart): string;
+  open(generations: readonly Generation[]): string;
+  part(part: ReplyPart, choice: number): string;
   heartbeat(): string;
-  close(reply: Reply): string;
+  close(replies: readonly Reply[]): string;
   /** Ends an open stream, in place of `close`. */
   fail(error: ApiError): string;
   /** A whole stream, for a refusal that the protocol reports there and not by its status. */
   refuse?(error: ApiError): string | undefined;
   /** The reply as one JSON text, after `close`. */
-  whole(reply: Reply): string;
+  whole(replies: readonly Reply[]): string;
   errorBody(error: ApiError): object;
 }
 

@@ -10,7 +10,7 @@ const STARTED = unixSeconds();
 
 function isAnthropic(request: Request): boolean {
   const { pathname } = new URL(request.url);
-  return pathname.startsWith("/v1/messages") || request.headers.has("anthropic-version");
+  return /^(\/v1)?\/messages/.test(pathname) || request.headers.has("anthropic-version");
 }
 
 export function errorResponse(request: Request, error: ApiError): Response {

@@ -1,8 +1,14 @@
 // Text that is still arriving, for parsers written as generators. Each method yields until more
 // text could no longer change its answer, so a parser cannot tell how its input was split.
 
-/** A step of a parser. It yields to wait for text. */
-export type Reading<T = void> = Generator<void, T>;
+import type { Expectation, Guide } from "../guide/guide.ts";
+
+/** A step of a parser. It yields nothing to wait for text, or a promise to wait for that. */
+export type Reading<T = void> = Generator<Promise<unknown> | undefined, T, unknown>;
+
+export function* waitFor<T>(promise: Promise<T>): Reading<T> {
+  return (yield promise) as T;
+}
 
 export type TextSink = (text: string) => void;
 
@@ -11,6 +17,16 @@ export class Cursor {
   text = "";
   /** "turn" if the model ended its turn; "cut" if it was stopped. */
   end: "turn" | "cut" | undefined;
+  /** Set by `takeRest`: nothing was expected of the text from there on. */
+  hasWaitedForEnd = false;
+
+  /** Without a guide, the text is not being generated, and nothing can be expected of it. */
+  constructor(private readonly guide?: Guide) {}
+
+  /** Says what must be written from `from` on, until the next call. Undefined leaves it free. */
+  expect(expectation: Expectation | undefined, from = 0): void {
+    this.guide?.expect(expectation, this.text.slice(from));
+  }
 
   take(length: number): string {
     const taken = this.text.slice(0, length);
@@ -20,7 +36,7 @@ export class Cursor {
 
   /** Undefined past the end. */
   *charAt(index: number): Reading<string | undefined> {
-    while (index >= this.text.length && !this.end) yield;
+    while (index >= this.text.length && !this.end) yield undefined;
     return this.text[index];
   }
 
@@ -55,6 +71,14 @@ export class Cursor {
     return (yield* this.skip(/\s/, from)) >= this.text.length && this.end === "turn";
   }
 
+  /** All that is left, once the reply has ended. */
+  *takeRest(): Reading<string> {
+    this.expect(undefined);
+    this.hasWaitedForEnd = true;
+    while (!this.end) yield undefined;
+    return this.take(Infinity);
+  }
+
   /** Takes a closing tag, which a model may forget. False if the text was cut off before its end. */
   *takeCloser(tag: string): Reading<boolean> {
     const end = yield* this.matchSpaced([tag]);
@@ -69,7 +93,7 @@ export class Cursor {
       const { index, marker } = findMarker(this.text, markers, Boolean(this.end));
       if (index > 0) sink(this.take(index));
       if (marker !== undefined || this.end) return marker;
-      yield;
+      yield undefined;
     }
   }
 }

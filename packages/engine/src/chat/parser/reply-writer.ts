@@ -17,9 +17,11 @@ export class ReplyWriter {
   readonly toolCalls: ToolCall[] = [];
   openCall: ToolCall | undefined;
   stopString: string | undefined;
+  /** Why what the model wrote cannot be used. */
+  problem: string | undefined;
   /** Set once the reply is over, whatever the model writes next. */
   closed = false;
-  #reasoningSpace = "";
+  readonly #reasoningSpace = new TrailingSpace();
   /** Content that may be the start of a stop string. */
   #held = "";
 
@@ -30,9 +32,7 @@ export class ReplyWriter {
 
   /** Whitespace at either end of the reasoning is dropped. */
   reasoning(piece: string): void {
-    const all = this.reasoningText ? this.#reasoningSpace + piece : piece.trimStart();
-    const text = all.trimEnd();
-    this.#reasoningSpace = all.slice(text.length);
+    const text = this.#reasoningSpace.pass(this.reasoningText ? piece : piece.trimStart());
     if (!text) return;
     this.reasoningText += text;
     this.emit({ type: "reasoning", text });
@@ -65,11 +65,31 @@ export class ReplyWriter {
     this.emit({ type: "tool-call-arguments", index: this.toolCalls.length, text });
   }
 
-  endCall(): void {
+  /** Until `rest`, the arguments are not valid JSON, so no client can run a call that fails. */
+  endCall(rest: string): void {
     const call = this.openCall;
     if (!call) return;
+    this.arguments(rest);
     this.openCall = undefined;
     this.closed = this.options.parallelToolCalls === false;
     this.emit({ type: "tool-call-end", index: this.toolCalls.push(call) - 1, call });
+  }
+
+  /** Ends the reply. A call that is open stays open. */
+  fail(problem: string): void {
+    if (!this.closed) this.problem = problem;
+    this.closed = true;
+  }
+}
+
+/** Holds back whitespace until other text follows it. */
+export class TrailingSpace {
+  held = "";
+
+  pass(piece: string): string {
+    const kept = piece.trimEnd();
+    const text = kept && this.held + kept;
+    this.held = kept ? piece.slice(kept.length) : this.held + piece;
+    return text;
   }
 }

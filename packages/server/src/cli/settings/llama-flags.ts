@@ -17,6 +17,7 @@ const RENAMED: Record<string, string[]> = {
   "--seed": ["-s"],
   "--system": ["-sys", "--system-prompt"],
   "--temperature": ["--temp"],
+  "--thinking-budget": ["--reasoning-budget"],
   "--threads": ["-t"],
 };
 
@@ -63,7 +64,7 @@ const NOT_NEEDED: { names: string[]; value?: RegExp; reason: string }[] = [
     value: ANY,
     reason: "the memory plan decides what stays in RAM",
   },
-  { names: ["--jinja"], reason: "the model's own chat template is always used" },
+  { names: ["--jinja"], reason: "the chat template is always used" },
   { names: ["--metrics"], reason: "/metrics is always served" },
   { names: ["--no-context-shift"], reason: "the context is never shifted" },
   { names: ["--no-mmproj"], reason: "image projectors are never loaded" },

@@ -7,6 +7,6 @@ export const messages: Protocol = (json, model) => {
   return {
     stream,
     writer: new MessagesWriter(model, request.thinking !== false),
-    start: (engine, hooks) => engine.chat({ ...request, ...hooks }),
+    start: async (engine, hooks) => [await engine.chat({ ...request, ...hooks })],
   };
 };

@@ -77,14 +77,15 @@ export function readMessagesRequest(json: unknown): { stream: boolean; request: 
   const catalogue = new ToolCatalogue(body.tools ?? []);
   const messages = body.messages.flatMap((given) => toMessages(given, catalogue));
   if (body.system) messages.unshift({ role: "system", content: body.system });
+  const last = messages.at(-1);
   const request = {
-    ...generationOptions(body),
+    ...generationOptions(body, (body.output_config?.format ?? body.output_format)?.schema),
     ...thinkingOf(body),
     messages,
     tools: catalogue.tools,
     toolChoice: body.tool_choice && toToolChoice(body.tool_choice),
     parallelToolCalls: !body.tool_choice?.disable_parallel_tool_use,
-    jsonSchema: (body.output_config?.format ?? body.output_format)?.schema,
+    continueLastMessage: last?.role === "assistant" && !last.toolCalls?.length,
     maxTokens: body.max_tokens,
     stop: body.stop_sequences,
   };

@@ -10,6 +10,7 @@ export const toolDefinition = z.object({
   name: maybe(name),
   description: maybe(z.string()),
   input_schema: maybe(jsonObject),
+  strict: maybe(z.boolean()),
   defer_loading: maybe(z.boolean()),
 });
 type Definition = z.output<typeof toolDefinition>;
@@ -44,9 +45,9 @@ export class ToolCatalogue {
 
   /** Tools with a type of their own, such as web search, come without a schema and are left out. */
   #add(given: Definition, deferred: boolean): Tool | undefined {
-    const { type = "custom", name = "", description, input_schema: parameters } = given;
+    const { type = "custom", name = "", description, input_schema: parameters, strict } = given;
     if (type !== "custom" && !parameters) return undefined;
-    const tool = { name, description, parameters, deferred };
+    const tool = { name, description, parameters, strict, deferred };
     this.#tools.set(name, tool);
     return tool;
   }

@@ -3,12 +3,12 @@
 import {
   ContextExceededError,
   type FinishReason,
+  type Generation,
   type Reply,
   type ReplyPart,
 } from "@moraine/engine";
 import type { ApiError } from "../../http/api-error.ts";
 import { namedEvent, newId, type ReplyWriter } from "../contract.ts";
-import { isObject } from "../schema.ts";
 
 const ERROR_TYPES: Record<number, string> = {
   401: "authentication_error",
@@ -32,7 +32,7 @@ export function anthropicError({ status, message, cause }: ApiError): object {
   };
 }
 
-const STOP_REASONS: Record<FinishReason, string> = {
+const STOP_REASONS: Partial<Record<FinishReason, string>> = {
   end: "end_turn",
   "tool-calls": "tool_use",
   "stop-string": "stop_sequence",
@@ -66,7 +66,7 @@ export class MessagesWriter implements ReplyWriter {
     private readonly thinks: boolean,
   ) {}
 
-  open(promptTokens: number): string {
+  open([{ promptTokens }]: readonly Generation[]): string {
     // What is cached is known only when the request has its turn; message_delta corrects this.
     const usage = usageOf({ promptTokens, cachedTokens: 0, outputTokens: 0 });
     const message = { ...this.#head(), content: [], stop_reason: null, stop_sequence: null, usage };
@@ -86,6 +86,8 @@ export class MessagesWriter implements ReplyWriter {
       case "tool-call-end":
         if (this.#open?.type === "tool_use") this.#open.complete = true;
         return this.#stop();
+      case "logprobs":
+        return "";
     }
   }
 
@@ -95,7 +97,7 @@ export class MessagesWriter implements ReplyWriter {
     return ping + this.#write(this.thinks && this.#blocks.length === 0 ? "thinking" : "text", "");
   }
 
-  close(reply: Reply): string {
+  close([reply]: readonly Reply[]): string {
     const ending = { delta: stopOf(reply), usage: usageOf(reply.usage) };
     return this.#stop() + namedEvent("message_delta", ending) + namedEvent("message_stop");
   }
@@ -104,7 +106,7 @@ export class MessagesWriter implements ReplyWriter {
     return namedEvent("error", anthropicError(error));
   }
 
-  whole(reply: Reply): string {
+  whole([reply]: readonly Reply[]): string {
     const blocks = this.#blocks.filter((block) => block.type !== "tool_use" || block.complete);
     const message = { ...this.#head(), ...stopOf(reply), usage: usageOf(reply.usage) };
     return withJson(message, "content", `[${blocks.map(wholeBlock).join(",")}]`);
@@ -152,19 +154,11 @@ function emptyBlock(block: Block): object {
 function wholeBlock(block: Block): string {
   const { type, text } = block;
   if (type === "tool_use") {
-    return withJson({ type, id: block.id, name: block.name }, "input", inputJson(text));
+    return withJson({ type, id: block.id, name: block.name }, "input", text);
   }
   return JSON.stringify(
     type === "text" ? { type, text } : { type, thinking: text, signature: SIGNATURE },
   );
-}
-
-/** Where a model writes the JSON itself, it may be broken. The client gets to refuse it. */
-function inputJson(text: string): string {
-  try {
-    if (isObject(JSON.parse(text))) return text;
-  } catch {}
-  return JSON.stringify({ arguments: text });
 }
 
 /** Adds a field that is JSON already. Parsing a call's input here would round its big integers. */

@@ -12,7 +12,9 @@ import {
   thinkingFields,
   thinkingOptions,
 } from "../fields.ts";
+import { topLogprobs } from "../logprobs.ts";
 import {
+  array,
   check,
   isObject,
   jsonObject,
@@ -25,7 +27,7 @@ import {
 import { freeTextArguments, modelName, Toolbox, toolList } from "./tools.ts";
 import { ResponsesWriter } from "./writer.ts";
 
-const NOT_STORED = "this server stores nothing; send the whole history in input";
+const NOT_STORED = "this server stores nothing; send the whole history in input, with store: false";
 
 const toolName = { name, namespace: maybe(z.string()) };
 const call = { call_id: z.string(), ...toolName };
@@ -75,6 +77,8 @@ const schema = generationFields.extend({
   parallel_tool_calls: maybe(z.boolean()),
   text: maybe(z.object({ format: maybe(format) })),
   max_output_tokens: outputLimit,
+  include: maybe(array(z.string())),
+  top_logprobs: topLogprobs,
 });
 
 export const responses: Protocol = (json, model) => {
@@ -84,14 +88,15 @@ export const responses: Protocol = (json, model) => {
   for (const entry of body.input) if (entry.type === "additional_tools") toolbox.add(entry.tools);
 
   const choice = body.tool_choice;
+  const wantsLogprobs = body.include?.includes("message.output_text.logprobs");
   const request: ChatRequest = {
-    ...generationOptions(body),
+    ...generationOptions(body, toJsonSchema(body.text?.format)),
     ...thinkingOptions(body),
     messages: toMessages(body.instructions, body.input),
     tools: toolbox.tools,
     toolChoice: typeof choice === "object" ? { name: modelName(choice) } : choice,
     parallelToolCalls: body.parallel_tool_calls,
-    jsonSchema: toJsonSchema(body.text?.format),
+    logprobs: wantsLogprobs ? (body.top_logprobs ?? 0) : body.top_logprobs || undefined,
     maxTokens: body.max_output_tokens,
   };
   const sent = json as Record<string, unknown>;
@@ -105,7 +110,7 @@ export const responses: Protocol = (json, model) => {
   return {
     stream: body.stream ?? false,
     writer: new ResponsesWriter(settings, toolbox),
-    start: (engine, hooks) => engine.chat({ ...request, ...hooks }),
+    start: async (engine, hooks) => [await engine.chat({ ...request, ...hooks })],
   };
 };
 

@@ -7,12 +7,18 @@ import { array, jsonObject, maybe, name, variants } from "../schema.ts";
 
 const description = maybe(z.string());
 const callable = [
-  z.object({ type: z.literal("function"), name, description, parameters: maybe(jsonObject) }),
+  z.object({
+    type: z.literal("function"),
+    name,
+    description,
+    parameters: maybe(jsonObject),
+    strict: maybe(z.boolean()),
+  }),
   z.object({
     type: z.literal("custom"),
     name,
     description,
-    format: maybe(z.object({ definition: maybe(z.string()) })),
+    format: maybe(z.object({ syntax: maybe(z.string()), definition: maybe(z.string()) })),
   }),
 ] as const;
 
@@ -31,13 +37,11 @@ interface ToolIdentity {
   custom?: boolean;
 }
 
-const FREE_TEXT = {
+const freeText = (pattern?: string) => ({
   type: "object",
-  properties: { input: { type: "string" } },
+  properties: { input: { type: "string", ...(pattern && { pattern: `^(?:${pattern})$` }) } },
   required: ["input"],
-};
-
-const ESCAPE = /\\(?:["\\/bfnrt]|u[\da-fA-F]{4})/g;
+});
 
 export function modelName({ name, namespace }: ToolIdentity): string {
   return namespace ? `${namespace}__${name}` : name;
@@ -68,11 +72,14 @@ export class Toolbox {
 
 function describe(given: z.output<(typeof callable)[number]>): Omit<Tool, "name"> {
   if (given.type === "function") {
-    return { description: given.description, parameters: given.parameters };
+    return { description: given.description, parameters: given.parameters, strict: given.strict };
   }
-  const grammar = given.format?.definition;
+  const { syntax, definition: grammar } = given.format ?? {};
+  if (syntax === "regex") {
+    return { description: given.description, parameters: freeText(grammar), strict: true };
+  }
   const rules = grammar && `The input follows this grammar:\n${grammar}`;
-  return { description: joinTexts([given.description, rules]), parameters: FREE_TEXT };
+  return { description: joinTexts([given.description, rules]), parameters: freeText() };
 }
 
 export function freeTextArguments(input: string): string {
@@ -90,8 +97,7 @@ export class FreeTextReader {
     if (!this.#inside) return "";
     // This stops short of half an escape, and for good at the closing quote.
     const text = this.#take(/^(?:[^"\\]+|\\[^u]|\\u[\da-f]{4})*/i);
-    // A model that writes the JSON itself may leave a newline or a backslash unescaped.
-    return text.replace(ESCAPE, (escape) => JSON.parse(`"${escape}"`) as string);
+    return JSON.parse(`"${text}"`) as string;
   }
 
   #take(pattern: RegExp): string {

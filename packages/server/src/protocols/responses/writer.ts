@@ -3,6 +3,7 @@
 import type { Reply, ReplyPart } from "@moraine/engine";
 import type { ApiError } from "../../http/api-error.ts";
 import { namedEvent, newId, unixSeconds, type ReplyWriter } from "../contract.ts";
+import { logprobEntries } from "../logprobs.ts";
 import { openAiError } from "../openai.ts";
 import { FreeTextReader, type Toolbox } from "./tools.ts";
 
@@ -13,7 +14,7 @@ interface ItemKind {
   events: string;
   /** The field that holds its text: in the done event, and in the item unless it has a part. */
   field: string;
-  part?: (text: string) => object;
+  part?: (text: string, logprobs: object[]) => object;
   fixed?: object;
 }
 
@@ -29,7 +30,7 @@ const KINDS = {
     idPrefix: "msg_",
     events: "output_text",
     field: "text",
-    part: (text) => ({ type: "output_text", text, annotations: [] }),
+    part: (text, logprobs) => ({ type: "output_text", text, annotations: [], logprobs }),
     fixed: { role: "assistant" },
   },
   function_call: { idPrefix: "fc_", events: "function_call_arguments", field: "arguments" },
@@ -40,6 +41,7 @@ interface Item {
   kind: ItemKind;
   head: { id: string; type: string };
   text: string;
+  logprobs: object[];
   freeText?: FreeTextReader;
 }
 
@@ -48,6 +50,8 @@ export class ResponsesWriter implements ReplyWriter {
   readonly #head = { id: newId("resp_"), object: "response", created_at: unixSeconds() };
   readonly #finished: object[] = [];
   #open: Item | undefined;
+  /** Of the tokens whose text has yet to come. */
+  #logprobs: object[] = [];
   #sequence = 0;
 
   /** `settings` are the fields of the request that a response repeats. */
@@ -75,6 +79,9 @@ export class ResponsesWriter implements ReplyWriter {
         return this.#append(this.#open?.freeText?.read(part.text) ?? part.text);
       case "tool-call-end":
         return this.#finish("completed");
+      case "logprobs":
+        this.#logprobs.push(...logprobEntries([part.logprobs]));
+        return "";
     }
   }
 
@@ -85,7 +92,7 @@ export class ResponsesWriter implements ReplyWriter {
     return this.#event("in_progress", { response: this.#response("in_progress", { output }) });
   }
 
-  close(reply: Reply): string {
+  close([reply]: readonly Reply[]): string {
     const status = statusOf(reply);
     return this.#leave(status) + this.#event(status, { response: this.#final(reply) });
   }
@@ -103,7 +110,7 @@ export class ResponsesWriter implements ReplyWriter {
     return error.code === "context_length_exceeded" ? this.open() + this.fail(error) : undefined;
   }
 
-  whole(reply: Reply): string {
+  whole([reply]: readonly Reply[]): string {
     return JSON.stringify(this.#final(reply));
   }
 
@@ -116,16 +123,20 @@ export class ResponsesWriter implements ReplyWriter {
     const kind: ItemKind = KINDS[type];
     const head = { id: newId(kind.idPrefix), type, ...kind.fixed, ...fields };
     const freeText = type === "custom_tool_call" ? new FreeTextReader() : undefined;
-    const item = (this.#open = { kind, head, text: "", freeText });
+    const item = (this.#open = { kind, head, text: "", logprobs: [], freeText });
     const empty = { ...toWire(item, "in_progress"), ...(kind.part && { content: [] }) };
     const added = this.#itemEvent("added", empty);
     return left + added + this.#partEvent(item, "added");
   }
 
   #append(delta: string): string {
-    if (!this.#open || !delta) return "";
-    this.#open.text += delta;
-    return this.#textEvent(this.#open, `${this.#open.kind.events}.delta`, { delta });
+    const item = this.#open;
+    if (!item || !delta) return "";
+    const logprobs = this.#logprobs.splice(0);
+    item.text += delta;
+    item.logprobs.push(...logprobs);
+    const fields = item.kind === KINDS.message ? { delta, logprobs } : { delta };
+    return this.#textEvent(item, `${item.kind.events}.delta`, fields);
   }
 
   /** Ends the open item. A call that is still open was cut off, and Codex runs any that is done. */
@@ -172,7 +183,7 @@ export class ResponsesWriter implements ReplyWriter {
   }
 
   #partEvent(item: Item, stage: "added" | "done"): string {
-    const part = item.kind.part?.(item.text);
+    const part = item.kind.part?.(item.text, item.logprobs);
     return part ? this.#textEvent(item, `content_part.${stage}`, { part }) : "";
   }
 
@@ -186,11 +197,11 @@ export class ResponsesWriter implements ReplyWriter {
   }
 }
 
-function toWire({ kind, head, text }: Item, status: string): object {
+function toWire({ kind, head, text, logprobs }: Item, status: string): object {
   return {
     ...head,
     status,
-    ...(kind.part ? { content: [kind.part(text)] } : { [kind.field]: text }),
+    ...(kind.part ? { content: [kind.part(text, logprobs)] } : { [kind.field]: text }),
   };
 }
 
