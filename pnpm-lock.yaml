@@ -202,6 +202,9 @@ importers:
       commander:
         specifier: 14.0.3
         version: 14.0.3
+      zod:
+        specifier: 4.6.7
+        version: 4.6.7
     devDependencies:
       '@anthropic-ai/sdk':
         specifier: 1.25.0

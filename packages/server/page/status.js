@@ -21,7 +21,7 @@ async function poll() {
     );
     for (const listener of listeners) queueMicrotask(() => listener(...outcome));
   }
-  setTimeout(poll, POLL_MILLISECONDS);
+  setTimeout(() => void poll(), POLL_MILLISECONDS);
 }
 
 void poll();

@@ -4,7 +4,7 @@ import { CHECKPOINT_BYTES, PIECE_BYTES, scriptedEngine } from "../support/script
 const CALL =
   "<tool_call>\n<function=f>\n<parameter=n>\n1.0\n</parameter>\n</function>\n</tool_call>";
 const SCRIPT = `I wonder.\n</think>\n\nLet me look.\n\n${CALL}`;
-const tools = [{ name: "f" }];
+const tools = [{ name: "f", parameters: { properties: { n: { type: "number" } } } }];
 const system = { role: "system", content: "Be brief. ".repeat(200) };
 const user = (content) => ({ role: "user", content });
 
