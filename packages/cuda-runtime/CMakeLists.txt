@@ -15,12 +15,19 @@ endif()
 find_package(Threads REQUIRED)
 
 add_library(cuda_runtime MODULE
-  native/addon.cc native/bulk.cc native/driver.cc native/os.cc ${CMAKE_JS_SRC})
+  native/addon.cc native/bulk.cc native/driver.cc native/files.cc native/os.cc ${CMAKE_JS_SRC})
 set_target_properties(cuda_runtime PROPERTIES PREFIX "" SUFFIX ".node" CXX_VISIBILITY_PRESET hidden)
 target_include_directories(cuda_runtime SYSTEM PRIVATE ${CMAKE_JS_INC})
 target_compile_definitions(cuda_runtime PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS
   NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
 target_link_libraries(cuda_runtime PRIVATE ${CMAKE_JS_LIB} ${CMAKE_DL_LIBS} Threads::Threads)
+# Its signal handler must outlive a worker that loaded it.
+target_link_options(cuda_runtime PRIVATE -z nodelete)
+
+# For the tests: a disk that misbehaves.
+add_library(flaky_disk MODULE test/flaky_disk.cc)
+set_target_properties(flaky_disk PROPERTIES PREFIX "")
+target_link_libraries(flaky_disk PRIVATE ${CMAKE_DL_LIBS})
 
 # For the tests: a simulated GPU and, given a toolkit, a check of our declarations. The simulator
 # runs only where it was built, and its integers wrap as a GPU's do.

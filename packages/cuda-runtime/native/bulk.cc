@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
-#include <stdexcept>
+#include <exception>
 #include <system_error>
 #include <thread>
 
+#include "files.h"
 #include "os.h"
 
 namespace moraine::bulk {
@@ -34,27 +34,28 @@ void for_each_index(size_t count, size_t threads, const Work& work) {
 
 }  // namespace
 
-void copy(const std::vector<Copy>& copies, size_t threads) {
+void copy(const std::vector<Copy>& copies, size_t threads, bool background) {
   std::vector<Copy> pieces;
   size_t total = 0;
-  for (const auto& [target, source, bytes, from_file] : copies) {
+  for (const auto& [target, source, bytes] : copies) {
     total += bytes;
     for (size_t at = 0; at < bytes; at += kPieceBytes) {
-      pieces.push_back({target + at, source + at, std::min(kPieceBytes, bytes - at), from_file});
+      pieces.push_back({target + at, source + at, std::min(kPieceBytes, bytes - at)});
     }
   }
 
-  std::atomic<bool> unreadable = false;
+  std::atomic_flag failed;
+  std::exception_ptr failure;
   for_each_index(pieces.size(), std::min(threads, total / kBytesPerThread), [&](size_t index) {
-    const auto& [target, source, bytes, from_file] = pieces[index];
-    if (from_file && !os::populate({source, bytes})) {
-      unreadable = true;
-    } else {
-      std::memcpy(target, source, bytes);
+    if (failed.test()) return;
+    if (background) files::yield_to_urgent_copies();
+    try {
+      files::copy(pieces[index].target, pieces[index].source, pieces[index].bytes);
+    } catch (...) {
+      if (!failed.test_and_set()) failure = std::current_exception();
     }
   });
-  if (unreadable)
-    throw std::runtime_error("Cannot read a mapped file: it shrank, or its disk failed");
+  if (failure) std::rethrow_exception(failure);
 }
 
 void touch(std::span<char> range, size_t threads) {

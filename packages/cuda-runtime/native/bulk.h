@@ -11,10 +11,10 @@ struct Copy {
   char* target;
   const char* source;
   size_t bytes;
-  bool from_file;
 };
 
-void copy(const std::vector<Copy>& copies, size_t threads);
+// Sources may be mapped files. In the `background`, each piece lets urgent copies go first.
+void copy(const std::vector<Copy>& copies, size_t threads, bool background);
 void touch(std::span<char> range, size_t threads);
 
 }  // namespace moraine::bulk

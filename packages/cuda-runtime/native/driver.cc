@@ -10,7 +10,7 @@ Driver load_driver(const std::string& library) {
   void* handle = os::open_library(library);
   const auto find = [&](const char* symbol) {
     if (void* entry = os::find_symbol(handle, symbol)) return entry;
-    throw std::runtime_error(library + " lacks " + symbol + ": install driver 570 or later");
+    throw std::runtime_error(library + " lacks " + symbol + ": install driver 550 or later");
   };
 
   Driver driver;

@@ -65,7 +65,7 @@ struct LaunchConfig {
   X(cuEventDestroy, _v2, Handle)                                        \
   X(cuEventRecord, , Handle, Handle)                                    \
   X(cuEventQuery, , Handle)                                             \
-  X(cuEventElapsedTime, _v2, float*, Handle, Handle)                    \
+  X(cuEventElapsedTime, , float*, Handle, Handle)                       \
   X(cuModuleLoadData, , Handle*, const void*)                           \
   X(cuModuleUnload, , Handle)                                           \
   X(cuModuleGetFunction, , Handle*, Handle, const char*)                \

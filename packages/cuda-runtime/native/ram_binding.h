@@ -8,6 +8,7 @@
 
 #include "bulk.h"
 #include "convert.h"
+#include "files.h"
 #include "os.h"
 
 namespace moraine {
@@ -25,9 +26,12 @@ inline void bind_ram(Napi::Env env, Napi::Object exports) {
     return to_js(call.Env(), os::map_anonymous(from_js<size_t>(call[0])).data());
   });
   define("mapFile", [](Call call) {
-    const auto mapping = os::map_file(call[0].As<Napi::String>());
+    const auto mapping = files::map(call[0].As<Napi::String>(), call[1].As<Napi::Boolean>());
     return to_js(call.Env(), mapping.data(), mapping.size());
   });
+  define("checkFile", [](Call call) { files::check(from_js<const char*>(call[0])); });
+  define("unmapFile", [](Call call) { files::unmap(from_js<const char*>(call[0])); });
+  exports["copyFunction"] = to_js(env, files::copy_urgently);
   define("unmap", [](Call call) { os::unmap(range(call)); });
   define("touch", [](Call call) {
     return in_background(call.Env(), [bytes = range(call), threads = from_js<size_t>(call[2])] {
@@ -48,18 +52,19 @@ inline void bind_ram(Napi::Env env, Napi::Object exports) {
   });
   define("copy", [](Call call) {
     const auto target = range(call);
-    std::memcpy(target.data(), from_js<const char*>(call[2]), target.size());
+    files::copy(target.data(), from_js<const char*>(call[2]), target.size());
   });
   define("copyMany", [](Call call) {
     const auto fields = call[0].As<Napi::Float64Array>();
     std::vector<bulk::Copy> copies;
-    for (size_t at = 0; at + 4 <= fields.ElementLength(); at += 4) {
+    for (size_t at = 0; at + 3 <= fields.ElementLength(); at += 3) {
       copies.push_back({from_number<char*>(fields[at]), from_number<const char*>(fields[at + 1]),
-                        from_number<size_t>(fields[at + 2]), fields[at + 3] != 0});
+                        from_number<size_t>(fields[at + 2])});
     }
     const auto threads = from_js<size_t>(call[1]);
-    return in_background(call.Env(), [copies = std::move(copies), threads] {
-      bulk::copy(copies, threads);
+    const bool background = call[2].As<Napi::Boolean>();
+    return in_background(call.Env(), [copies = std::move(copies), threads, background] {
+      bulk::copy(copies, threads, background);
       return 0;
     });
   });

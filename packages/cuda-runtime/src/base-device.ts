@@ -1,36 +1,40 @@
 // What both devices do alike: RAM, mapped files, copies between them, and closing.
 
 import { availableParallelism } from "node:os";
-import type { HostBuffer, HostMemory } from "./device.ts";
+import type { HostBuffer, HostCopy, MappedFile } from "./device.ts";
 import { checkInteger, DeviceError, systemError } from "./errors.ts";
 import { Allocation, checkCopy, hostBuffer, HostSlice, readable, writable } from "./memory.ts";
 import { native } from "./native.ts";
 import { Scope } from "./resource.ts";
 
-export type HostCopy = { target: HostMemory; source: HostMemory };
-
 const THREADS = availableParallelism();
+/** A disk reaches its rate only with several reads in flight, however few the cores are. */
+const COPY_THREADS = Math.max(THREADS, 8);
 
-export function mapAnonymous(bytes: number): number {
-  checkInteger("An allocation's size", bytes);
+export function systemCall<T>(call: () => T): T {
   try {
-    return native().mapAnonymous(bytes);
+    return call();
   } catch (cause) {
     throw systemError(cause);
   }
 }
 
-/** Runs copies that `describeCopies` has checked, on all cores. */
-export async function copyOnThreads(fields: Float64Array): Promise<void> {
+export function mapAnonymous(bytes: number): number {
+  checkInteger("An allocation's size", bytes);
+  return systemCall(() => native().mapAnonymous(bytes));
+}
+
+/** Runs copies that `describeCopies` has checked. */
+export async function copyOnThreads(fields: Float64Array, background = false): Promise<void> {
   try {
-    await native().copyMany(fields, THREADS);
+    await native().copyMany(fields, background ? 1 : COPY_THREADS, background);
   } catch (cause) {
     throw systemError(cause);
   }
 }
 
 export function describeCopies(scope: Scope, copies: readonly HostCopy[]): Float64Array {
-  const fields = new Float64Array(4 * copies.length);
+  const fields = new Float64Array(3 * copies.length);
   let at = 0;
   for (const copy of copies) {
     const target = writable(scope, copy.target);
@@ -42,7 +46,6 @@ export function describeCopies(scope: Scope, copies: readonly HostCopy[]): Float
     fields[at++] = target.hostAddress;
     fields[at++] = source.hostAddress;
     fields[at++] = source.bytes;
-    fields[at++] = source.allocation.extent.isFile ? 1 : 0;
   }
   return fields;
 }
@@ -70,25 +73,32 @@ export abstract class BaseDevice {
     await native().touch(hostAddress, bytes, THREADS);
     const address = pin ? await this.pin(hostAddress, bytes) : 0;
     const giveBack = () =>
-      this.unmapWhenUnused(hostAddress, bytes, () => address && this.unpin(hostAddress, bytes));
+      this.whenUnused(() => {
+        if (address) this.unpin(hostAddress, bytes);
+        native().unmap(hostAddress, bytes);
+      });
     return hostBuffer(new Allocation(this.scope, { bytes, address, hostAddress }, giveBack));
   }
 
-  mapFile(path: string): HostBuffer {
+  mapFile(path: string, { direct = false } = {}): MappedFile {
     this.scope.checkOpen();
-    try {
-      const [hostAddress, bytes] = native().mapFile(path);
-      const extent = { bytes, address: 0, hostAddress, isFile: true };
-      const giveBack = () => this.unmapWhenUnused(hostAddress, bytes);
-      return hostBuffer(new Allocation(this.scope, extent, giveBack));
-    } catch (cause) {
-      throw systemError(cause);
-    }
+    const [hostAddress, bytes] = systemCall(() => native().mapFile(path, direct));
+    const extent = { bytes, address: 0, hostAddress, isFile: true };
+    const giveBack = () => this.whenUnused(() => native().unmapFile(hostAddress));
+    const file = hostBuffer(new Allocation(this.scope, extent, giveBack));
+    return Object.assign(file, {
+      check: () => systemCall(() => native().checkFile(file.hostAddress)),
+    });
   }
 
-  async copyHost(copies: readonly HostCopy[]): Promise<void> {
+  get copyFunction(): number {
+    return native().copyFunction;
+  }
+
+  async copyHost(copies: readonly HostCopy[], { background = false } = {}): Promise<void> {
     this.scope.checkOpen();
-    const copying = this.scope.track(this.runHostCopies(describeCopies(this.scope, copies)));
+    const fields = describeCopies(this.scope, copies);
+    const copying = this.scope.track(this.runHostCopies(fields, background));
     this.#hostCopies.add(copying);
     try {
       await copying;
@@ -97,19 +107,15 @@ export abstract class BaseDevice {
     }
   }
 
-  protected runHostCopies(fields: Float64Array): Promise<void> {
-    return copyOnThreads(fields);
+  protected runHostCopies(fields: Float64Array, background: boolean): Promise<void> {
+    return copyOnThreads(fields, background);
   }
 
   /** Freed RAM stays mapped while a copy or a kernel could still touch it. */
-  protected unmapWhenUnused(hostAddress: number, bytes: number, before?: () => unknown): void {
-    const unmap = () =>
-      this.afterQueuedWork(() => {
-        before?.();
-        native().unmap(hostAddress, bytes);
-      });
-    if (this.#hostCopies.size === 0) unmap();
-    else void this.scope.track(Promise.allSettled(this.#hostCopies).then(unmap));
+  protected whenUnused(unmap: () => void): void {
+    const afterKernels = () => this.afterQueuedWork(unmap);
+    if (this.#hostCopies.size === 0) afterKernels();
+    else void this.scope.track(Promise.allSettled(this.#hostCopies).then(afterKernels));
   }
 
   close(): Promise<void> {

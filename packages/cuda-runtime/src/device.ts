@@ -27,6 +27,17 @@ export interface Resource {
 export type DeviceBuffer = Memory & Resource;
 export type HostBuffer = HostMemory & Resource;
 
+/** A whole file, read-only and not pinned. Its views follow the file, also if that changes. */
+export interface MappedFile extends HostBuffer {
+  /** Throws if the file has changed since it was mapped, or if a view could not read it. */
+  check(): void;
+}
+
+export interface HostCopy {
+  readonly target: HostMemory;
+  readonly source: HostMemory;
+}
+
 /** A point in a stream's order. An event that was never recorded counts as done. */
 export interface DeviceEvent extends Resource {
   readonly done: boolean;
@@ -58,10 +69,19 @@ export interface Device {
    * if the system allows; the result's `pinned` tells.
    */
   allocateHost(bytes: number, options?: { pin?: boolean }): Promise<HostBuffer>;
-  /** A whole file of any size, read-only and not pinned. */
-  mapFile(path: string): HostBuffer;
-  /** Copies within RAM on several threads, off the event loop. */
-  copyHost(copies: readonly { target: HostMemory; source: HostMemory }[]): Promise<void>;
+  /** A file of any size. With `direct`, copying from it leaves nothing in the page cache. */
+  mapFile(path: string, options?: { direct?: boolean }): MappedFile;
+  /**
+   * Copies to RAM on several threads, off the event loop. A mapped file is read, and the copy fails
+   * if it has changed. In the `background` it takes one thread, and lets `copyFunction` go first.
+   */
+  copyHost(copies: readonly HostCopy[], options?: { background?: boolean }): Promise<void>;
+  /**
+   * For native code that cannot wait for the event loop: the address of the C function
+   * `const char* (void* target, const void* source, size_t bytes)`. It makes one such copy on the
+   * calling thread, and returns null or an error's message.
+   */
+  readonly copyFunction: number;
   createStream(): Stream;
   createEvent(options?: { timing?: boolean }): DeviceEvent;
   /** Waits for queued work, then frees everything that is left. */
@@ -116,6 +136,8 @@ export interface CudaDevice extends Device {
   readonly multiprocessors: number;
   /** The most shared memory that a block may use. */
   readonly sharedBytesPerBlock: number;
+  /** Whether the driver limits a kernel's time, as it does on a card that shows a desktop. */
+  readonly drivesDisplay: boolean;
   /** Major × 10 + minor, such as 86. */
   readonly computeCapability: number;
   /** Loads a fatbin, a cubin or PTX. */

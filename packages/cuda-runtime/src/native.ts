@@ -68,15 +68,18 @@ export interface Driver {
 
 interface Addon {
   mapAnonymous(bytes: number): number;
-  mapFile(path: string): [address: number, bytes: number];
   unmap(address: number, bytes: number): void;
+  mapFile(path: string, direct: boolean): [address: number, bytes: number];
+  checkFile(address: number): void;
+  unmapFile(address: number): void;
+  readonly copyFunction: number;
   touch(address: number, bytes: number, threads: number): Promise<unknown>;
   view(address: number, bytes: number): ArrayBuffer;
   detach(buffer: ArrayBuffer): void;
   fill(target: number, bytes: number, byte: number): void;
   copy(target: number, bytes: number, source: number): void;
-  /** Four fields a copy: target, source, bytes, and 1 if the source is a mapped file. */
-  copyMany(fields: Float64Array, threads: number): Promise<unknown>;
+  /** Three fields a copy: target, source and bytes. */
+  copyMany(fields: Float64Array, threads: number, background: boolean): Promise<unknown>;
   openDriver(library: string, errorClass: typeof CudaError): Driver;
 }
 

@@ -4,9 +4,9 @@ import type { Conversation } from "./chat/conversation.ts";
 import type { Generation } from "./chat/reply.ts";
 import type { ChatRequest, CompletionRequest, TokenizeOptions } from "./chat/request.ts";
 import type { LoadHooks, RuntimeOptions } from "./options.ts";
-import type { MemoryPlan } from "./plan/memory-plan.ts";
+import type { MemoryPlan } from "./memory-plan.ts";
 import type { SavingOptions } from "./reuse/options.ts";
-import type { Counters, Profile } from "./sequence/contract.ts";
+import type { Counters, Profile } from "./runtime/contract.ts";
 
 export interface LoadOptions extends RuntimeOptions, SavingOptions, LoadHooks {
   /** Jinja source, in place of the model file's own template. */

@@ -1,7 +1,7 @@
 // The engine over a loaded runtime: it checks a request, and hands it to the scheduler.
 
 import type { BenchOptions, BenchRun, Engine, EngineCounters, LogitsOptions } from "./api.ts";
-import { bench } from "./bench.ts";
+import { bench } from "./inspect/bench.ts";
 import { checkTokens } from "./chat/check-request.ts";
 import { ContextExceededError } from "./chat/context-error.ts";
 import type { Conversation } from "./chat/conversation.ts";
@@ -18,11 +18,11 @@ import type {
   TokenizeOptions,
 } from "./chat/request.ts";
 import { EngineError } from "./errors.ts";
-import type { MemoryPlan } from "./plan/memory-plan.ts";
+import type { MemoryPlan } from "./memory-plan.ts";
 import type { CacheOptions } from "./reuse/prompt-cache.ts";
 import { Requests } from "./scheduler/requests.ts";
 import { Scheduler } from "./scheduler/scheduler.ts";
-import type { Runtime, Sequence } from "./sequence/contract.ts";
+import type { Runtime, Sequence } from "./runtime/contract.ts";
 
 interface EngineParts {
   name: string;

@@ -43,12 +43,12 @@ export {
   type DiagnoseOptions,
   type Diagnosis,
   type GpuDiagnosis,
-} from "./diagnose.ts";
+} from "./inspect/diagnose.ts";
 export { EngineError, type EngineErrorCode } from "./errors.ts";
 export { DEMO_MODEL, loadModel, planModel } from "./load.ts";
 export type { RuntimeOptions } from "./options.ts";
-export type { MemoryPlan, PlanEntry } from "./plan/memory-plan.ts";
+export type { MemoryPlan, PlanEntry } from "./memory-plan.ts";
 export type { SavingOptions } from "./reuse/options.ts";
 export type { SamplingOptions } from "./sampling/options.ts";
-export type { Counters } from "./sequence/contract.ts";
+export type { Counters } from "./runtime/contract.ts";
 export { parseJson, stringifyJson } from "./text/json.ts";

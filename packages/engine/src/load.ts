@@ -8,10 +8,10 @@ import { type Language, loadLanguage } from "./chat/language.ts";
 import { LoadedEngine } from "./engine.ts";
 import { EngineError } from "./errors.ts";
 import type { LoadHooks, RuntimeOptions } from "./options.ts";
-import type { MemoryPlan } from "./plan/memory-plan.ts";
+import type { MemoryPlan } from "./memory-plan.ts";
 import { openSaving, takeSavingOptions } from "./reuse/options.ts";
-import { loadRuntime, planRuntime } from "./runtime.ts";
-import type { Runtime } from "./sequence/contract.ts";
+import { loadRuntime, planRuntime } from "./load/runtime.ts";
+import type { Runtime } from "./runtime/contract.ts";
 import { readString } from "./text/vocabulary.ts";
 
 /** The path of a tiny built-in model that defines common English words. */

@@ -8,8 +8,15 @@ export interface RuntimeOptions {
   device?: "auto" | "cuda" | "cpu";
   /** The most VRAM to use, the CUDA context included. Default: nearly all that is free. */
   vramGib?: number;
-  /** Tokens of context. Default: the model's own, up to 32,768. */
+  /** The most RAM for the whole process. Default: what is free, less 4 GiB. */
+  ramGib?: number;
+  /** Tokens of context, for all requests together. Default: the model's own, as far as it fits. */
   context?: number;
+  /** How many requests run at once. Default: up to 8, as their recurrent states fit. */
+  parallel?: number;
+  /** RAM for saved conversations; 0 turns saving off. Default: 8, or an eighth of RAM if less. */
+  promptCacheGib?: number;
+  /** Default: the physical performance cores. */
   threads?: number;
   /** How keys and values are stored. Default: f16. */
   kv?: "f16" | "q8" | "f32";
@@ -23,7 +30,7 @@ export interface RuntimeOptions {
   draft?: string;
   exchangeRotate?: boolean;
   exchangeDuplex?: boolean;
-  /** Decode with a Q8_0 copy of the hyper-connections. This rounds weights. */
+  /** Decode with a Q8_0 copy of the hyper-connections. This rounds weights. Default: off. */
   hcQ8?: boolean;
   /** Keep the hyper-connections' originals in RAM. Implies `hcQ8`. */
   hcHost?: boolean;
@@ -49,6 +56,9 @@ const schema = z
   .strictObject({
     device: z.enum(["auto", "cuda", "cpu"]),
     vramGib: z.number().positive(),
+    ramGib: z.number().positive(),
+    parallel: z.int().min(1).max(64),
+    promptCacheGib: z.number().min(0),
     context: z.int().min(2),
     threads: z.int().min(1).max(512),
     kv: z.enum(["f16", "q8", "f32"]),

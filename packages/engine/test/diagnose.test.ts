@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { diagnose, fatbinTargets } from "../src/diagnose.ts";
+import { diagnose, fatbinTargets } from "../src/inspect/diagnose.ts";
 
 function image(kind: number, arch: number, headerBytes: number, payloadBytes: number): Buffer {
   const bytes = Buffer.alloc(headerBytes + payloadBytes);

@@ -2,12 +2,15 @@
 // (exchange, lend, settle) one at a time. While one runs, windows get no spares and the policy
 // only learns.
 
+import type { HostMemory, Memory } from "@moraine/cuda-runtime";
 import type { CacheWindow, ExpertCache, Loan, Place, WindowReport } from "./contract.ts";
 import { NONE } from "./directory.ts";
 import { CacheError, requireInteger } from "./errors.ts";
 import { exchange, type Pair } from "./exchange.ts";
 import { checkInvariants } from "./invariants.ts";
-import { clearSlots, releaseSlots } from "./loan.ts";
+import { sum } from "./layout.ts";
+import type { Parcel } from "./link.ts";
+import { Loans } from "./loans.ts";
 import { finishCopies, type Parts } from "./parts.ts";
 import type { Resources } from "./storage.ts";
 
@@ -21,13 +24,13 @@ export class Cache implements ExpertCache {
   readonly counters;
   /** The addresses on offer. Only one window at a time has spares, so these are reused. */
   private readonly spares: readonly number[][];
+  private readonly spareBuffers: readonly number[][];
+  private readonly loans: Loans;
   private readonly noSpares: readonly number[][];
   private operations = 0;
   private lastOperation: Promise<unknown> = Promise.resolve();
   /** Changes with every window and operation, to stop the idle refill. */
   private epoch = 0;
-  private lending = false;
-  private lentSlots = 0;
   private closing?: Promise<void>;
   private readonly closed = new AbortController();
 
@@ -40,6 +43,8 @@ export class Cache implements ExpertCache {
     this.hostTable = parts.storage.hostTable;
     this.counters = parts.transfers.counters;
     this.spares = this.poolSizes.map(() => []);
+    this.spareBuffers = this.poolSizes.map(() => []);
+    this.loans = new Loans(parts);
     this.noSpares = this.poolSizes.map(() => []);
   }
 
@@ -51,6 +56,18 @@ export class Cache implements ExpertCache {
     if (slot !== NONE) return { tier: "device", memory: storage.slot(slot) };
     const buffer = directory.bufferOf[block];
     return buffer === NONE ? { tier: "source" } : { tier: "host", memory: storage.buffers[buffer] };
+  }
+
+  async read(block: number): Promise<Uint8Array> {
+    const { directory, gate, link, storage } = this.parts;
+    const place = this.locate(block);
+    const slot = place.tier === "device" ? place.memory : undefined;
+    gate.enter();
+    try {
+      return await link.read(block, slot, storage.buffers[directory.bufferOf[block]]);
+    } finally {
+      if (!this.closing) gate.leave();
+    }
   }
 
   score(block: number): number {
@@ -71,24 +88,40 @@ export class Cache implements ExpertCache {
         const addresses = this.spares[pool.index];
         for (let i = 0; i < offered; i++) addresses[i] = storage.slotAddresses[spares[i]];
         addresses.length = offered;
+        const buffers = this.spareBuffers[pool.index];
+        buffers.length = 0;
+        for (const i of policy.ram.offers[pool.index].buffers)
+          buffers.push(storage.buffers[i].hostAddress);
       }
     }
     gate.enter();
     this.epoch++;
     const spares = hasSpares ? this.spares : this.noSpares;
+    const spareBuffers = hasSpares ? this.spareBuffers : this.noSpares;
     let open = true;
     const end = (report?: WindowReport) => {
       if (!open || this.closing) return;
       open = false;
       try {
         if (!report) return;
-        this.checkReport(report, spares);
+        this.checkReads(report.used, report.tokens);
+        this.checkFilled(report.fetched, spares);
+        this.checkFilled(report.loaded ?? [], spareBuffers);
         policy.report(report, hasSpares);
       } finally {
         gate.leave();
       }
     };
-    return { spares, end };
+    const ship: CacheWindow["ship"] = async (
+      blocks,
+      targets,
+      stream,
+      ready = Promise.resolve(),
+    ) => {
+      if (!open) throw new CacheError("invalid-state", "the window has ended");
+      await this.parts.link.ship(this.parcelsOf(blocks, targets), stream, ready);
+    };
+    return { spares, spareBuffers, ship, end };
   }
 
   prepare(): void {
@@ -111,6 +144,18 @@ export class Cache implements ExpertCache {
     this.parts.policy.observe(used, tokens);
   }
 
+  observeTotals(reads: ArrayLike<number>, tokens: number): void {
+    this.checkOpen();
+    const { length } = this.parts.directory.slotOf;
+    requireInteger("the number of totals", reads.length, length, length);
+    requireInteger("tokens", tokens, 0);
+    this.parts.policy.scores.noteTotals(reads, tokens);
+  }
+
+  idle(): void {
+    if (!this.closing) void this.refillWhileIdle();
+  }
+
   async exchange(pairs: readonly Pair[], signal?: AbortSignal): Promise<void> {
     this.checkOpen();
     const copy = pairs.map(({ newcomer, victim }) => ({ newcomer, victim }));
@@ -118,46 +163,48 @@ export class Cache implements ExpertCache {
     await this.exclusively(() => exchange(this.parts, copy, stop));
   }
 
-  async lend(bytes: number): Promise<Loan> {
-    const { directory, storage } = this.parts;
+  async lend(bytes: number, offset = 0): Promise<Loan> {
+    const { arena } = this.parts.storage;
     this.checkBetweenWindows("lend");
-    requireInteger("the bytes of a loan", bytes, 1, storage.arena.bytes);
-    if (this.lending) throw new CacheError("invalid-state", "the last loan is not released yet");
-    this.lending = true;
+    requireInteger("the offset of a loan", offset, 0, arena.bytes - 1);
+    requireInteger("the bytes of a loan", bytes, 1, arena.bytes - offset);
+    const claim = this.loans.claim(offset, bytes);
     try {
-      await this.exclusively(async () => (this.lentSlots = await clearSlots(this.parts, bytes)));
+      await this.exclusively(() => this.loans.clear(claim));
       this.checkOpen();
     } catch (error) {
-      this.lending = false;
+      this.loans.drop(claim);
       throw error;
     }
     let out = true;
     const release = () => {
       if (!out || this.closing) return;
-      out = this.lending = false;
-      releaseSlots(directory, this.lentSlots);
-      this.lentSlots = 0;
-      void this.refillWhileIdle();
+      out = false;
+      this.loans.drop(claim);
+      // Another loan that is being cleared has counted the empty slots, and may share one.
+      if (this.operations === 0) this.loans.release(claim);
+      else this.exclusively(async () => this.loans.release(claim)).catch(() => {});
+      this.idle();
     };
-    return { memory: storage.arena.slice(0, bytes), release };
+    return { memory: arena.slice(offset, bytes), release };
   }
 
   async settle(): Promise<void> {
-    const { gate, policy } = this.parts;
+    const { directory, gate, policy } = this.parts;
     this.checkBetweenWindows("settle");
     await this.exclusively(async () => {
       await finishCopies(this.parts);
       policy.refill(Infinity);
       await finishCopies(this.parts);
-      if (policy.hasLostBlocks()) await gate.whenQuiet(() => policy.backups.shedAll());
-      policy.restore();
+      if (policy.ram.hasLostBlocks()) await gate.whenQuiet(() => policy.backups.shedAll());
+      for (const pool of directory.pools) policy.ram.restore(pool);
       await finishCopies(this.parts);
     });
   }
 
   checkInvariants(): void {
     this.checkOpen();
-    checkInvariants(this.parts, this.operations > 0 ? undefined : this.lentSlots);
+    checkInvariants(this.parts, this.operations > 0);
   }
 
   close(): Promise<void> {
@@ -188,11 +235,13 @@ export class Cache implements ExpertCache {
 
   /** Refills until a window opens; `maintain` carries on from there. */
   private async refillWhileIdle(): Promise<void> {
-    const { gate, link, policy } = this.parts;
+    const { directory, gate, link, policy } = this.parts;
     const epoch = ++this.epoch;
     while (this.epoch === epoch && this.operations === 0 && gate.quiet) {
       policy.commit();
-      if (link.failed || policy.refill(IDLE_REFILLS) === 0) return;
+      if (link.failed) return;
+      const loads = directory.pools.map((pool) => policy.ram.maintain(pool));
+      if (policy.refill(IDLE_REFILLS) + sum(loads) === 0) return;
       await link.drain();
     }
   }
@@ -219,11 +268,23 @@ export class Cache implements ExpertCache {
     }
   }
 
-  private checkReport({ used, tokens, fetched }: WindowReport, spares: CacheWindow["spares"]) {
+  private parcelsOf(blocks: readonly number[], targets: readonly Memory[]): Parcel[] {
+    const { directory, storage, transfers } = this.parts;
+    return blocks.map((block, i) => {
+      this.checkBlock(block);
+      const { size } = directory.poolOf(block).layout;
+      const home: HostMemory | undefined = storage.buffers[directory.bufferOf[block]];
+      transfers.counters.bytesToDevice += size;
+      if (!home) transfers.counters.sourceReads++;
+      return { block, home, target: targets[i].slice(0, size) };
+    });
+  }
+
+  /** What a reader says that it put in its spares. */
+  private checkFilled(filled: WindowReport["fetched"], spares: CacheWindow["spares"]): void {
     const { poolOfBlock } = this.parts.directory.layout;
-    this.checkReads(used, tokens);
-    for (let pool = 0; pool < fetched.length; pool++) {
-      const blocks = fetched[pool];
+    for (let pool = 0; pool < filled.length; pool++) {
+      const blocks = filled[pool];
       if (blocks.length > (spares[pool]?.length ?? 0)) {
         throw new CacheError("invalid-argument", `pool ${pool} has more fetches than spares`);
       }

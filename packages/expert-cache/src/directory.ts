@@ -1,7 +1,7 @@
 // Which block is where, and which slots and buffers are free. It moves no bytes and decides
 // nothing. Calls that change a block's place must come while no window is open.
 
-import type { Layout, PoolLayout } from "./layout.ts";
+import type { Layout, PoolLayout, SlotRange } from "./layout.ts";
 
 /** A block's missing slot or buffer, or the content of a free one. */
 export const NONE = -1;
@@ -17,6 +17,8 @@ export interface Pool {
   readonly firstBuffer: number;
   readonly emptySlots: number[];
   readonly freeBuffers: number[];
+  /** How many of its slots are under a loan. */
+  lent: number;
 }
 
 /** Hears of each change that readers must see. */
@@ -54,6 +56,7 @@ export class Directory {
         firstBuffer,
         emptySlots: Array.from(slots),
         freeBuffers: Array.from({ length: pool.buffers }, (_, i) => buffers - 1 - i),
+        lent: 0,
       };
     });
     const blocks = layout.poolOfBlock.length;
@@ -94,10 +97,10 @@ export class Directory {
     return slot;
   }
 
-  /** Takes every empty slot of the pool that lies before `end`. */
-  holdSlotsBelow({ emptySlots }: Pool, end: number): void {
+  /** Takes every empty slot of the pool that lies in the range. */
+  holdSlotsIn({ emptySlots }: Pool, [first, end]: SlotRange): void {
     for (const slot of emptySlots.splice(0)) {
-      if (slot < end) this.blockInSlot[slot] = HELD;
+      if (first <= slot && slot < end) this.blockInSlot[slot] = HELD;
       else emptySlots.push(slot);
     }
   }

@@ -1,45 +1,74 @@
-// Explicit exchanges: each victim goes to a spare buffer, its newcomer takes the slot, and the
-// commit rotates the buffers or copies between them. While a batch is in flight, readers find its
-// newcomers in their old places, and its victims in the mirror or the source.
+// Explicit exchanges, made of the same moves as the policy's. They go in batches: while one batch's
+// newcomers fill their slots, the next one's victims are written back.
 
-import type { DeviceEvent } from "@moraine/cuda-runtime";
 import { NONE } from "./directory.ts";
 import { CacheError, requireInteger } from "./errors.ts";
-import { runOn } from "./link.ts";
 import { finishCopies, type Parts } from "./parts.ts";
-import { copiesFromSource } from "./storage.ts";
 
 export interface Pair {
   readonly newcomer: number;
   readonly victim: number;
 }
 
-interface Swap extends Pair {
-  readonly slot: number;
-  /** The newcomer's buffer, if it has one. */
-  readonly home: number;
-  /** Where the victim goes: nowhere if RAM mirrors it or has no room. */
-  readonly spare: number;
-}
+/** The first batch's write-backs and the last one's fills overlap nothing, so batches are small. */
+const MOST_PAIRS = 32;
 
 export async function exchange(
   parts: Parts,
   pairs: readonly Pair[],
   signal?: AbortSignal,
 ): Promise<void> {
-  const { gate, policy } = parts;
+  const { directory, gate, policy, transfers } = parts;
   await finishCopies(parts, signal);
   checkPairs(parts, pairs);
+  const waiting = [...pairs];
+  let saved: Pair[] = [];
+  const advance = (): void => {
+    policy.victims.dismiss();
+    // The slot that was emptied last is filled first.
+    for (const { victim } of saved.toReversed()) directory.evict(victim);
+    const newcomers = saved.map(({ newcomer }) => newcomer);
+    transfers.start(
+      "fill",
+      newcomers.filter((block) => directory.isAbsent(block)),
+    );
+    policy.backups.shedAll();
+    saved = saveVictims(parts, waiting, saved.length > 0);
+  };
   try {
-    for (let done = 0; done < pairs.length;) {
-      const batch = await gate.whenQuiet(() => startBatch(parts, pairs.slice(done)), signal);
-      await runBatch(parts, batch);
-      done += batch.length;
+    while (waiting.length + saved.length > 0) {
+      await gate.whenQuiet(advance, signal);
+      await finishCopies(parts);
     }
   } finally {
-    policy.restore();
-    if (parts.transfers.pending.load > 0) await finishCopies(parts);
+    if (saved.length > 0) {
+      await gate.whenQuiet(() => saved.forEach(({ victim }) => directory.shedUnderBudget(victim)));
+    }
   }
+}
+
+/** Takes the next batch from `waiting`, and starts writing back its victims. */
+function saveVictims({ directory, transfers }: Parts, waiting: Pair[], isFilling: boolean): Pair[] {
+  // The first batch leaves half of the free buffers to the second, until its own fills free more.
+  const room = directory.pools.map(({ freeBuffers: { length } }) =>
+    isFilling ? length : Math.ceil(length / 2),
+  );
+  const unsaved: number[] = [];
+  let count = 0;
+  for (; count < Math.min(waiting.length, MOST_PAIRS); count++) {
+    const { newcomer, victim } = waiting[count];
+    const pool = directory.poolOf(victim);
+    if (directory.bufferOf[victim] !== NONE) continue;
+    if (room[pool.index]-- > 0) unsaved.push(victim);
+    else if (isFilling || count > 0) break;
+    else if (pool.emptySlots.length > 0 && directory.isAbsent(newcomer)) {
+      transfers.start("fill", [newcomer]); // which frees its buffer for the victim
+      break;
+    }
+    // With neither a buffer nor a slot to spare, the victim is left to the source.
+  }
+  transfers.start("writeBack", unsaved);
+  return waiting.splice(0, count);
 }
 
 function checkPairs({ directory }: Parts, pairs: readonly Pair[]): void {
@@ -56,103 +85,4 @@ function checkPairs({ directory }: Parts, pairs: readonly Pair[]): void {
     if (directory.slotOf[newcomer] !== NONE) throw refuse("the newcomer already has a slot");
     if (directory.poolOf(newcomer) !== directory.poolOf(victim)) throw refuse("their sizes differ");
   }
-}
-
-/** Takes the victims' slots from the readers, for as many pairs as there are spare buffers. */
-function startBatch({ directory, policy }: Parts, pairs: readonly Pair[]): Swap[] {
-  policy.victims.dismiss();
-  policy.backups.shedAll();
-  const batch: Swap[] = [];
-  for (const { newcomer, victim } of pairs) {
-    const pool = directory.poolOf(victim);
-    const home = directory.bufferOf[newcomer];
-    const spare = directory.holdBuffer(pool);
-    const canWait = !directory.mirrored && pool.layout.complete && batch.length > 0;
-    if (spare === NONE && canWait) break;
-    batch.push({ newcomer, victim, home, spare, slot: directory.setSlot(victim, NONE) });
-  }
-  return batch;
-}
-
-async function runBatch(parts: Parts, batch: readonly Swap[]): Promise<void> {
-  const { gate, link } = parts;
-  const events: DeviceEvent[] = [];
-  try {
-    await runOn([...new Set([link.evictionStream, link.refillStream])], () => {
-      for (const swap of batch) enqueue(parts, swap, events);
-    });
-  } catch (error) {
-    abandon(parts, batch);
-    throw error;
-  } finally {
-    for (const event of events) link.returnEvent(event);
-  }
-  const unrotated = await gate.whenQuiet(() => batch.filter((swap) => !commit(parts, swap)));
-  if (unrotated.length > 0) await copyHome(parts, unrotated);
-}
-
-function enqueue({ link, storage }: Parts, swap: Swap, events: DeviceEvent[]): void {
-  const { refillStream, options } = link;
-  const slot = storage.slot(swap.slot);
-  const home = swap.home === NONE ? undefined : storage.buffers[swap.home];
-  if (swap.spare !== NONE) {
-    const spare = storage.buffers[swap.spare];
-    const stream = spare.pinned && home?.pinned ? link.evictionStream : refillStream;
-    stream.copy(spare, slot);
-    if (stream !== refillStream) {
-      const evicted = link.takeEvent();
-      events.push(evicted);
-      stream.record(evicted);
-      refillStream.wait(evicted);
-    }
-  }
-  const copies = home
-    ? [{ target: slot, source: home }]
-    : copiesFromSource(options.source, swap.newcomer, slot);
-  for (const { target, source } of copies) refillStream.copy(target, source);
-}
-
-/** After a failure, nothing that the batch wrote to can be trusted. Readers see none of it. */
-function abandon({ directory }: Parts, batch: readonly Swap[]): void {
-  for (const { victim, slot, spare } of batch) {
-    directory.releaseSlot(slot);
-    if (spare !== NONE) directory.releaseBuffer(directory.poolOf(victim), spare);
-  }
-}
-
-/** Publishes both blocks. Returns false if the victim must still be copied to the old home. */
-function commit({ directory, link, storage, transfers }: Parts, swap: Swap): boolean {
-  const { newcomer, victim, slot, home, spare } = swap;
-  const { buffers } = storage;
-  const rotates =
-    spare === NONE ||
-    home === NONE ||
-    (link.options.rotate && buffers[home].pinned && buffers[spare].pinned);
-  if (!rotates) directory.setBuffer(newcomer, NONE);
-  transfers.admit(newcomer, slot);
-  directory.shedBuffer(newcomer);
-  if (spare !== NONE) {
-    directory.setBuffer(victim, spare);
-    transfers.countWriteBack(victim, !rotates);
-  }
-  return rotates;
-}
-
-/** The baseline's last step. Readers use the victims in the spares meanwhile. */
-async function copyHome(parts: Parts, swaps: readonly Swap[]): Promise<void> {
-  const { directory, gate, link, storage } = parts;
-  const { buffers } = storage;
-  try {
-    await link.options.device.copyHost(
-      swaps.map(({ home, spare }) => ({ target: buffers[home], source: buffers[spare] })),
-    );
-  } catch (error) {
-    for (const { victim, home } of swaps) directory.releaseBuffer(directory.poolOf(victim), home);
-    throw error;
-  }
-  await gate.whenQuiet(() => {
-    for (const { victim, home } of swaps) {
-      directory.releaseBuffer(directory.poolOf(victim), directory.setBuffer(victim, home));
-    }
-  });
 }

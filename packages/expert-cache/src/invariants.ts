@@ -10,22 +10,24 @@ function verify(holds: boolean, describe: () => string): void {
   if (!holds) throw new CacheError("broken-invariant", describe());
 }
 
-/** `lentSlots` is unknown while an exchange or a loan is under way, since they hold places too. */
-export function checkInvariants(parts: Parts, lentSlots: number | undefined): void {
+/** While an exchange or the clearing of a loan `isBusy`, the held places cannot be counted. */
+export function checkInvariants(parts: Parts, isBusy: boolean): void {
   const { directory, policy, transfers } = parts;
   const { pools, slotOf, bufferOf, blockInSlot, blockInBuffer } = directory;
   const emptySlots = pools.flatMap((pool) => pool.emptySlots);
   const freeBuffers = pools.flatMap((pool) => pool.freeBuffers);
   const heldSlots = checkOwners("slot", slotOf, blockInSlot, emptySlots);
   const heldBuffers = checkOwners("buffer", bufferOf, blockInBuffer, freeBuffers);
-  for (let block = 0; block < slotOf.length; block++) checkBlock(parts, block);
+  for (let block = 0; block < slotOf.length; block++) checkBlock(parts, block, isBusy);
   checkTables(parts);
-  if (lentSlots === undefined) return;
+  if (isBusy) return;
 
   const { fill, shift, writeBack, load } = transfers.pending;
   const spares = sum(policy.pools.map((state) => state.offered));
+  const lentSlots = sum(pools.map((pool) => pool.lent));
+  const spareBuffers = sum(policy.ram.offers.map((offer) => offer.buffers.length));
   verify(heldSlots === lentSlots + spares + fill + shift, () => "a slot has leaked");
-  verify(heldBuffers === writeBack + load, () => "a buffer has leaked");
+  verify(heldBuffers === spareBuffers + writeBack + load, () => "a buffer has leaked");
 }
 
 /** Every place is one block's, free exactly once, or held. Returns how many are held. */
@@ -47,7 +49,7 @@ function checkOwners(
   return blockIn.filter((block) => block === HELD).length;
 }
 
-function checkBlock({ directory, policy, storage }: Parts, block: number): void {
+function checkBlock({ directory, policy, storage }: Parts, block: number, isBusy: boolean): void {
   const pool = directory.poolOf(block);
   const slot = directory.slotOf[block];
   const buffer = directory.bufferOf[block];
@@ -58,7 +60,7 @@ function checkBlock({ directory, policy, storage }: Parts, block: number): void 
   if (directory.mirrored) {
     verify(buffer !== NONE, () => `block ${block} is not in the mirror`);
   } else if (!pool.layout.complete && slot !== NONE && buffer !== NONE && !directory.busy[block]) {
-    const leaving = policy.victims.queues[pool.index].includes(block);
+    const leaving = isBusy || policy.victims.queues[pool.index].includes(block);
     verify(leaving, () => `block ${block} has both a slot and a buffer`);
   }
 }

@@ -23,6 +23,8 @@ export interface PoolLayout {
   readonly buffers: number;
   /** How many of the buffers are left free at opening, for write-backs. */
   readonly spareBuffers: number;
+  /** How many are kept free under a budget, for write-backs and for reads of the source. */
+  readonly reserve: number;
   /** Whether RAM has room for every block without a slot, so that none is left to the source. */
   readonly complete: boolean;
 }
@@ -34,16 +36,17 @@ export interface Layout {
   readonly poolOfSlot: Int32Array;
   /** Where each slot starts in the arena; one more entry marks the end. */
   readonly slotOffsets: Float64Array;
-  /** Staging is two lanes, each of `laneBlocks` buffers that fit the largest block. */
-  readonly laneBlocks: number;
-  readonly laneStride: number;
+  /** Staging is so many buffers that fit the largest block. */
+  readonly stagingBlocks: number;
+  readonly stagingStride: number;
   /** Bytes of one table, padded. */
   readonly tableBytes: number;
 }
 
-export const STAGING_LANES = 2;
 const ALIGNMENT = 16;
-const MAX_LANE_BLOCKS = 32;
+const MAX_STAGING_BLOCKS = 64;
+/** A disk reads this far ahead of a reader that is not yet ready for its blocks. */
+const MAX_READ_AHEAD_BYTES = 256 * 2 ** 20;
 const MAX_SPARE_BUFFERS = 768;
 
 const aligned = (bytes: number) => Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
@@ -51,8 +54,8 @@ export const sum = (values: readonly number[]) => values.reduce((a, b) => a + b,
 
 /** The bytes of device memory and of RAM that opening such a cache allocates. */
 export function cacheFootprint(shape: CacheShape): { deviceBytes: number; hostBytes: number } {
-  const { pools, laneBlocks, laneStride, tableBytes } = planLayout(shape);
-  const overhead = STAGING_LANES * laneBlocks * laneStride + 2 * tableBytes;
+  const { pools, stagingBlocks, stagingStride, tableBytes } = planLayout(shape);
+  const overhead = stagingBlocks * stagingStride + 2 * tableBytes;
   return {
     deviceBytes: sum(pools.map((pool) => pool.slots * pool.stride)),
     hostBytes: sum(pools.map((pool) => pool.buffers * pool.stride)) + overhead,
@@ -67,10 +70,10 @@ export function planLayout(shape: CacheShape): Layout {
   const { poolOfBlock, sizes, counts } = groupBySize(shape.sizes);
   const strides = sizes.map(aligned);
   const arena = dealSlots(slots, counts, strides);
-  const slotCounts = slotsUnder(arena, counts.length, Infinity);
-  const lendable = slotsUnder(arena, counts.length, maxLoanBytes);
+  const slotCounts = slotsByPool(arena, counts.length, [0, slots]);
+  const lendable = slotsByPool(arena, counts.length, slotsUnder(arena, 0, maxLoanBytes));
 
-  // Every empty or lent slot puts one more block in RAM. Spares stop during a loan, so one
+  // Every empty or lent slot puts one more block in RAM. The largest loans are short, so one
   // reserve serves both.
   const turnovers = counts.map((blocks, pool) => {
     const most = slotCounts[pool] < blocks ? (MAX_SPARE_BUFFERS * blocks) / total : 0;
@@ -95,29 +98,39 @@ export function planLayout(shape: CacheShape): Layout {
       slots: slotCounts[pool],
       buffers,
       spareBuffers: mode === "mirror" ? 0 : Math.max(reserve, buffers - absent),
+      reserve,
       complete,
     };
   });
+  const stagingStride = strides.reduce((a, b) => Math.max(a, b));
+  const readAhead = complete ? 0 : Math.min(MAX_READ_AHEAD_BYTES / stagingStride, total / 64);
+  const stagingBlocks = Math.min(MAX_STAGING_BLOCKS, 2 * Math.ceil(slots / 16));
   return {
     mode,
     pools,
     poolOfBlock,
     ...arena,
-    laneBlocks: Math.min(MAX_LANE_BLOCKS, Math.ceil(slots / 16)),
-    laneStride: strides.reduce((a, b) => Math.max(a, b)),
+    stagingBlocks: Math.max(stagingBlocks, Math.floor(readAhead)),
+    stagingStride,
     tableBytes: aligned(8 * total),
   };
 }
 
 type Arena = Pick<Layout, "poolOfSlot" | "slotOffsets">;
 
-/** For each pool, how many of its slots the arena's first `bytes` touch. */
-export function slotsUnder(arena: Arena, pools: number, bytes: number): number[] {
-  const { poolOfSlot, slotOffsets } = arena;
+/** Consecutive slots: the first, and the one after the last. */
+export type SlotRange = readonly [first: number, end: number];
+
+/** The slots that some bytes of the arena touch. */
+export function slotsUnder({ slotOffsets }: Arena, offset: number, bytes: number): SlotRange {
+  const first = slotOffsets.findLastIndex((start) => start <= offset);
+  const end = slotOffsets.findIndex((start) => start >= offset + bytes);
+  return [first, end < 0 ? slotOffsets.length - 1 : end];
+}
+
+function slotsByPool({ poolOfSlot }: Arena, pools: number, range: SlotRange): number[] {
   const counts = Array.from({ length: pools }, () => 0);
-  for (let slot = 0; slot < poolOfSlot.length && slotOffsets[slot] < bytes; slot++) {
-    counts[poolOfSlot[slot]]++;
-  }
+  for (const pool of poolOfSlot.subarray(...range)) counts[pool]++;
   return counts;
 }
 

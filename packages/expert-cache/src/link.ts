@@ -1,16 +1,15 @@
-// Moves bytes between slots, RAM and the source. Copies with pinned RAM go straight onto a stream
-// and are polled. The others pass through pinned staging, because a driver's copy with unpinned
-// memory blocks its caller; so do write-backs without rotation.
+// The one mover of bytes between slots, RAM and the source. Copies with pinned RAM go straight onto
+// a stream and are polled. The others pass through staging; so do write-backs without rotation.
 
-import type { Device, DeviceEvent, HostMemory, Stream } from "@moraine/cuda-runtime";
+import type { Device, DeviceEvent, HostMemory, Memory, Stream } from "@moraine/cuda-runtime";
 import type { BlockSource } from "./contract.ts";
-import { NONE } from "./directory.ts";
-import { STAGING_LANES } from "./layout.ts";
 import { copiesFromSource, type Resources, type Storage } from "./storage.ts";
 import type { Link, Move } from "./transfers.ts";
 
 /** Moves that share an event. Fewer would publish sooner, at the price of more polling. */
 const FLIGHT_MOVES = 32;
+/** Units of staging that are read at once. With more, the first would arrive no sooner. */
+const READERS = 2;
 
 interface LinkOptions {
   device: Device;
@@ -18,6 +17,13 @@ interface LinkOptions {
   rotate: boolean;
   duplex: boolean;
   log: (message: string) => void;
+}
+
+/** A block on its way to the device, from its buffer or else from the source. */
+export interface Parcel {
+  readonly block: number;
+  readonly home: HostMemory | undefined;
+  readonly target: Memory;
 }
 
 interface Flight {
@@ -36,15 +42,17 @@ export class DeviceLink implements Link {
   private readonly evictions: Queue;
   private readonly queues: readonly Queue[];
   private readonly idleEvents: DeviceEvent[] = [];
-  /** For each staging lane, the end of the work queued on it. */
-  private readonly lanes = Array.from({ length: STAGING_LANES }, () => Promise.resolve());
-  private nextLane = 0;
+  /** For each reader, the end of the reads that it has been given. */
+  private readonly readers = Array.from({ length: READERS }, () => Promise.resolve());
+  private nextReader = 0;
+  /** Loads wait until a disk has nothing more urgent to do, except while the cache opens. */
+  isOpening = true;
   private readonly tasks = new Set<Promise<void>>();
   private ended: Move[] = [];
   private failure?: { error: unknown };
 
   constructor(
-    readonly options: LinkOptions,
+    private readonly options: LinkOptions,
     private readonly storage: Storage,
     private readonly resources: Resources,
   ) {
@@ -54,25 +62,16 @@ export class DeviceLink implements Link {
     this.queues = [...new Set([this.refills, this.evictions])];
   }
 
-  get refillStream(): Stream {
-    return this.refills.stream;
-  }
-
-  /** The refill stream too, without duplex. */
-  get evictionStream(): Stream {
-    return this.evictions.stream;
-  }
-
   /** Whether `rethrow` has something to throw. */
   get failed(): boolean {
     return this.failure !== undefined;
   }
 
-  takeEvent(): DeviceEvent {
+  private takeEvent(): DeviceEvent {
     return this.idleEvents.pop() ?? this.resources.add(this.options.device.createEvent());
   }
 
-  returnEvent(event: DeviceEvent): void {
+  private returnEvent(event: DeviceEvent): void {
     this.idleEvents.push(event);
   }
 
@@ -83,12 +82,42 @@ export class DeviceLink implements Link {
     const direct = moves.filter((move) => !this.needsStaging(move));
     const staged = moves.filter((move) => this.needsStaging(move));
     for (const group of groups(direct, FLIGHT_MOVES)) this.launch(queue, group);
-    for (const group of groups(staged, this.storage.layout.laneBlocks)) {
-      const lane = this.nextLane++ % STAGING_LANES;
-      const work = this.lanes[lane].then(() => this.stage(queue.stream, group, lane));
-      this.lanes[lane] = work.catch(() => {});
-      this.track(group, "staged", work);
+    for (const unit of groups(staged, this.storage.staging.unit)) {
+      this.track(
+        unit,
+        "staged",
+        kind === "fill" ? this.stageFills(unit) : this.stageWriteBacks(unit),
+      );
     }
+  }
+
+  /** See `CacheWindow.ship`. */
+  async ship(parcels: readonly Parcel[], stream: Stream, ready: Promise<void>): Promise<void> {
+    const staged = parcels.filter(({ home }) => !this.isDirect(home));
+    const queued = groups(staged, this.storage.staging.unit).map(
+      (unit) =>
+        new Promise<void>((resolve, reject) => {
+          this.watch(this.stageUp(unit, stream, ready, resolve).catch(reject));
+        }),
+    );
+    const direct = ready.then(() => {
+      for (const { home, target } of parcels) if (this.isDirect(home)) stream.copy(target, home);
+    });
+    for (const result of await Promise.allSettled([direct, ...queued])) {
+      if (result.status === "rejected") throw result.reason;
+    }
+  }
+
+  /** Brings a block into ordinary memory, from its slot or its buffer if it has one. */
+  async read(block: number, slot: Memory | undefined, home: HostMemory | undefined) {
+    const bytes = new Uint8Array(this.options.source.sizes[block]);
+    const { stream } = this.evictions;
+    await this.storage.staging.with([bytes.length], async ([stop]) => {
+      if (slot && !home) await runOn(stream, () => stream.copy(stop, slot));
+      else await this.gather([{ block, home }], [stop]);
+      bytes.set(stop.view());
+    });
+    return bytes;
   }
 
   landed(): readonly Move[] {
@@ -114,9 +143,13 @@ export class DeviceLink implements Link {
   }
 
   private needsStaging({ kind, from, to }: Move): boolean {
-    const { buffers, staging } = this.storage;
+    const { buffers } = this.storage;
     if (kind === "writeBack") return !(this.options.rotate && buffers[to].pinned);
-    return kind === "fill" && (from === NONE || (staging.pinned && !buffers[from].pinned));
+    return kind === "fill" && !this.isDirect(buffers[from]);
+  }
+
+  private isDirect(home: HostMemory | undefined): home is HostMemory {
+    return home !== undefined && (home.pinned || !this.storage.staging.pinned);
   }
 
   private launch(queue: Queue, moves: readonly Move[]): void {
@@ -130,7 +163,7 @@ export class DeviceLink implements Link {
       queue.stream.record(event);
       queue.flights.push({ moves, event });
     } catch (error) {
-      this.track(moves, "direct", drainThenThrow([queue.stream], error));
+      this.track(moves, "direct", drainThenThrow(queue.stream, error));
     }
   }
 
@@ -152,7 +185,7 @@ export class DeviceLink implements Link {
   private follow(stream: Stream, { moves, event }: Flight): void {
     const work = event
       .synchronize()
-      .catch((error: unknown) => drainThenThrow([stream], error))
+      .catch((error: unknown) => drainThenThrow(stream, error))
       .finally(() => this.returnEvent(event));
     this.track(moves, "direct", work);
   }
@@ -160,49 +193,76 @@ export class DeviceLink implements Link {
   private async load(moves: readonly Move[]): Promise<void> {
     const { device, source } = this.options;
     const { buffers } = this.storage;
-    await device.copyHost(moves.flatMap((m) => copiesFromSource(source, m.block, buffers[m.to])));
+    const copies = moves.flatMap(({ block, to }) => copiesFromSource(source, block, buffers[to]));
+    await device.copyHost(copies, { background: !this.isOpening });
   }
 
-  private async stage(stream: Stream, moves: readonly Move[], lane: number): Promise<void> {
-    const { device, source } = this.options;
+  private stageFills(moves: readonly Move[]): Promise<void> {
     const { storage } = this;
-    const { laneBlocks, laneStride } = storage.layout;
-    const stops = moves.map(({ block }, i): HostMemory =>
-      storage.staging.slice((lane * laneBlocks + i) * laneStride, source.sizes[block]),
+    const parcels = moves.map(({ block, from, to }) => {
+      return { block, home: storage.buffers[from], target: storage.slot(to) };
+    });
+    return this.stageUp(parcels, this.refills.stream);
+  }
+
+  /** Resolves when the parcels have arrived, and calls `onQueued` when they are on the stream. */
+  private stageUp(
+    parcels: readonly Parcel[],
+    stream: Stream,
+    ready?: Promise<void>,
+    onQueued?: () => void,
+  ): Promise<void> {
+    return this.storage.staging.with(this.sizesOf(parcels), async (stops) => {
+      await this.gather(parcels, stops);
+      await ready;
+      await runOn(stream, () => {
+        parcels.forEach(({ target }, i) => stream.copy(target, stops[i]));
+        onQueued?.();
+      });
+    });
+  }
+
+  private stageWriteBacks(moves: readonly Move[]): Promise<void> {
+    const { storage } = this;
+    const { stream } = this.evictions;
+    return storage.staging.with(this.sizesOf(moves), async (stops) => {
+      await runOn(stream, () => {
+        moves.forEach(({ from }, i) => stream.copy(stops[i], storage.slot(from)));
+      });
+      const copies = moves.map(({ to }, i) => ({ target: storage.buffers[to], source: stops[i] }));
+      await this.options.device.copyHost(copies);
+    });
+  }
+
+  /** Fills staging from RAM and the source, in the order of the calls. */
+  private gather(parcels: readonly Omit<Parcel, "target">[], stops: HostMemory[]): Promise<void> {
+    const { device, source } = this.options;
+    const copies = parcels.flatMap(({ block, home }, i) =>
+      home ? { target: stops[i], source: home } : copiesFromSource(source, block, stops[i]),
     );
-    if (moves[0].kind === "writeBack") {
-      await runOn([stream], () =>
-        moves.forEach(({ from }, i) => stream.copy(stops[i], storage.slot(from))),
-      );
-      await device.copyHost(
-        moves.map(({ to }, i) => ({ target: storage.buffers[to], source: stops[i] })),
-      );
-      return;
-    }
-    await device.copyHost(
-      moves.flatMap(({ block, from }, i) =>
-        from === NONE
-          ? copiesFromSource(source, block, stops[i])
-          : { target: stops[i], source: storage.buffers[from] },
-      ),
-    );
-    await runOn([stream], () =>
-      moves.forEach(({ to }, i) => stream.copy(storage.slot(to), stops[i])),
-    );
+    const reader = this.nextReader++ % READERS;
+    const reading = this.readers[reader].then(() => device.copyHost(copies));
+    this.readers[reader] = reading.catch(() => {});
+    return reading;
+  }
+
+  private sizesOf(items: readonly { block: number }[]): number[] {
+    return items.map(({ block }) => this.options.source.sizes[block]);
+  }
+
+  /** `drain` waits for it. It must not reject. */
+  private watch(work: Promise<void>): void {
+    const task = work.finally(() => this.tasks.delete(task));
+    this.tasks.add(task);
   }
 
   private track(moves: readonly Move[], outcome: Move["outcome"], work: Promise<void>): void {
-    const task = work
-      .then(
-        () => this.end(moves, outcome),
-        (error: unknown) => {
-          this.end(moves, "failed");
-          if (!this.failure) this.options.log(`an expert cache copy failed: ${String(error)}`);
-          this.failure ??= { error };
-        },
-      )
-      .finally(() => this.tasks.delete(task));
-    this.tasks.add(task);
+    const fail = (error: unknown): void => {
+      this.end(moves, "failed");
+      if (!this.failure) this.options.log(`an expert cache copy failed: ${String(error)}`);
+      this.failure ??= { error };
+    };
+    this.watch(work.then(() => this.end(moves, outcome), fail));
   }
 
   private end(moves: readonly Move[], outcome: Move["outcome"]): void {
@@ -214,17 +274,17 @@ export class DeviceLink implements Link {
 }
 
 /** Queues work and waits for it. Even after an error, none of it is still running on return. */
-export async function runOn(streams: readonly Stream[], enqueue: () => void): Promise<void> {
+async function runOn(stream: Stream, enqueue: () => void): Promise<void> {
   try {
     enqueue();
-    await Promise.all(streams.map((stream) => stream.synchronize()));
+    await stream.synchronize();
   } catch (error) {
-    await drainThenThrow(streams, error);
+    await drainThenThrow(stream, error);
   }
 }
 
-async function drainThenThrow(streams: readonly Stream[], error: unknown): Promise<never> {
-  await Promise.allSettled(streams.map(async (stream) => stream.synchronize()));
+async function drainThenThrow(stream: Stream, error: unknown): Promise<never> {
+  await Promise.allSettled([(async () => stream.synchronize())()]);
   throw error;
 }
 

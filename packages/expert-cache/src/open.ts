@@ -4,7 +4,7 @@ import { Cache } from "./cache.ts";
 import type { CacheOptions, ExpertCache } from "./contract.ts";
 import { Directory } from "./directory.ts";
 import { Gate } from "./gate.ts";
-import { planLayout, STAGING_LANES, sum } from "./layout.ts";
+import { planLayout, sum } from "./layout.ts";
 import { DeviceLink, groups } from "./link.ts";
 import { finishCopies, type Parts } from "./parts.ts";
 import { Policy } from "./policy.ts";
@@ -12,7 +12,7 @@ import { Resources, Storage } from "./storage.ts";
 import { Transfers, zeroCounters, type MoveKind } from "./transfers.ts";
 
 /** Between two of these steps, loading reports progress and notices an abort. */
-const BLOCKS_PER_STEP = 128 * STAGING_LANES;
+const BLOCKS_PER_STEP = 256;
 
 /** Allocates and fills a cache. If it fails or is aborted, nothing stays allocated. */
 export async function openExpertCache(options: CacheOptions): Promise<ExpertCache> {
@@ -21,15 +21,16 @@ export async function openExpertCache(options: CacheOptions): Promise<ExpertCach
   options.signal?.throwIfAborted();
   const resources = new Resources();
   try {
-    const storage = await Storage.open(device, layout, resources);
+    const storage = await Storage.open(options, layout, resources);
     const directory = new Directory(layout, storage);
     const link = new DeviceLink({ device, source, rotate, duplex, log }, storage, resources);
     const transfers = new Transfers(directory, link);
     const policy = new Policy(directory, transfers);
     const parts = { storage, directory, link, transfers, policy, gate: new Gate() };
     await load(parts, options);
+    link.isOpening = false;
     Object.assign(transfers.counters, zeroCounters());
-    logPinning(storage, log);
+    logPinning(storage, options);
     return new Cache(parts, resources);
   } catch (error) {
     resources.free();
@@ -75,11 +76,12 @@ async function load(parts: Parts, { source, signal, onProgress }: CacheOptions):
   await copy("fill", inSlots);
 }
 
-function logPinning(storage: Storage, log: (message: string) => void): void {
+function logPinning(storage: Storage, { log = () => {}, deviceTable: given }: CacheOptions): void {
   const { buffers, deviceTable, layout } = storage;
   const total = sum(buffers.map((buffer) => buffer.bytes));
   const pinned = sum(buffers.map((buffer) => (buffer.pinned ? buffer.bytes : 0)));
-  if (!deviceTable.pinned) log("the expert table could not be pinned, so kernels cannot read it");
+  if (!given && !deviceTable.pinned)
+    log("the expert table could not be pinned, so kernels cannot read it");
   if (pinned === total) return;
   const fallback = layout.mode === "mirror" ? "" : ", and its exchanges use no rotation or duplex";
   log(

@@ -4,6 +4,7 @@
 import { Backups } from "./backups.ts";
 import type { WindowReport } from "./contract.ts";
 import { NONE, type Directory, type Pool } from "./directory.ts";
+import { RamTier } from "./ram-tier.ts";
 import { Scores } from "./scores.ts";
 import type { Transfers } from "./transfers.ts";
 import { Victims } from "./victims.ts";
@@ -11,7 +12,6 @@ import { Victims } from "./victims.ts";
 /** Allowances for the whole cache, which pools share in proportion. */
 const MAX_SPARES = 1024;
 const REFILLS_PER_WINDOW = 48;
-const LOADS_PER_WINDOW = 32;
 /** The spares on offer follow the peak demand, with some headroom, and then shrink. */
 const SPARE_HEADROOM = 1.125;
 const SPARE_DECAY = 0.97;
@@ -29,28 +29,37 @@ class PoolState {
   lastFetches = 0;
   /** Empty slots to keep back from the reader, for background admissions. */
   heldBack = 0;
-  /** Each empty slot puts one more block in RAM. */
-  private readonly maxEmpty: number;
-  private readonly maxSpares: number;
   private demand: number;
 
   constructor(readonly pool: Pool) {
-    const { slots, blocks, share, buffers, complete } = pool.layout;
-    const absent = blocks - slots;
-    this.maxEmpty = complete ? buffers - absent : slots;
-    this.maxSpares = Math.min(
-      (slots + 2) >> 2,
-      absent,
-      this.maxEmpty,
-      Math.ceil(MAX_SPARES * share),
-    );
+    const { slots, share } = pool.layout;
+    this.spares = new Int32Array(Math.min((slots + 2) >> 2, Math.ceil(MAX_SPARES * share)));
+    this.fetched = this.spares.slice();
     this.demand = Math.min(this.maxSpares, Math.ceil(slots / 32));
-    this.spares = new Int32Array(this.maxSpares);
-    this.fetched = new Int32Array(this.maxSpares);
+  }
+
+  /** The slots that are not lent. */
+  get slots(): number {
+    return this.pool.layout.slots - this.pool.lent;
+  }
+
+  /** The blocks for which no slot is left. */
+  get absent(): number {
+    return this.pool.layout.blocks - this.slots;
+  }
+
+  /** Each empty slot puts one more block in RAM. */
+  private get maxEmpty(): number {
+    const { buffers, complete } = this.pool.layout;
+    return complete ? Math.min(buffers - this.absent, this.slots) : this.slots;
+  }
+
+  private get maxSpares(): number {
+    return Math.min((this.slots + 2) >> 2, this.absent, this.maxEmpty, this.spares.length);
   }
 
   get wantedSpares(): number {
-    return Math.ceil(this.demand);
+    return Math.min(Math.ceil(this.demand), this.maxSpares);
   }
 
   get wantedEmpty(): number {
@@ -59,7 +68,7 @@ class PoolState {
 
   learnDemand(seen: number): void {
     // The more of the slots are spares, the more hits they cost, and the sooner they are given up.
-    const decay = SPARE_DECAY - this.demand / Math.max(1, this.pool.layout.slots);
+    const decay = SPARE_DECAY - this.demand / Math.max(1, this.slots);
     const peak = Math.max(seen * SPARE_HEADROOM, this.demand * decay, 1);
     this.demand = Math.min(peak, this.maxSpares);
   }
@@ -70,8 +79,7 @@ export class Policy {
   readonly victims: Victims;
   readonly backups: Backups;
   readonly pools: readonly PoolState[];
-  /** Blocks that will give up their buffers to better ones, under a budget. */
-  private readonly demoted: number[] = [];
+  readonly ram: RamTier;
   /** The latest report's reads, until `maintain` has judged its misses. */
   private unjudged: Int32Array = NO_READS;
 
@@ -82,6 +90,7 @@ export class Policy {
     this.scores = new Scores(directory.pools);
     this.victims = new Victims(directory, this.scores, transfers);
     this.backups = new Backups(directory, this.scores, this.victims);
+    this.ram = new RamTier(directory, this.scores, transfers);
     this.pools = directory.pools.map((pool) => new PoolState(pool));
   }
 
@@ -107,9 +116,7 @@ export class Policy {
     }
     this.transfers.commit();
     this.backups.shedChosen();
-    for (let block; (block = this.demoted.pop()) !== undefined;) {
-      if (directory.isAbsent(block)) directory.shedBuffer(block);
-    }
+    this.ram.commit();
   }
 
   /** Commits, and evicts for the next window's spares. */
@@ -127,13 +134,14 @@ export class Policy {
       const count = Math.min(wantedSpares, pool.emptySlots.length - heldBack);
       while (state.offered < count) spares[state.offered++] = this.directory.holdSlot(pool);
     }
+    this.ram.offer();
   }
 
   /**
    * Takes a window's report, before anything has changed place. The reader waits for this, so the
    * scores learn of it only when they are next needed.
    */
-  report({ used, tokens, fetched }: WindowReport, hadSpares: boolean): void {
+  report({ used, tokens, fetched, loaded }: WindowReport, hadSpares: boolean): void {
     const { slotOf, bufferOf } = this.directory;
     const { counters } = this.transfers;
     const reads = this.scores.note(used, tokens);
@@ -156,6 +164,7 @@ export class Policy {
 
     for (const state of this.pools) {
       const blocks = fetched[state.pool.index] ?? [];
+      this.ram.offers[state.pool.index].loads = Array.from(loaded?.[state.pool.index] ?? []);
       state.fetched.set(blocks);
       state.fetches = state.lastFetches = blocks.length;
       // A reader that ran out of spares might have fetched every miss.
@@ -176,10 +185,11 @@ export class Policy {
     const linkIsFree = this.transfers.pending.fill <= REFILLS_PER_WINDOW / 2;
     for (const state of this.pools) {
       const { pool } = state;
-      if (pool.layout.slots < pool.layout.blocks) this.makeRoom(state);
+      if (state.absent > 0) this.makeRoom(state);
       const missed = this.missesOf(pool);
       if (linkIsFree) this.fill(state, missed);
-      if (!this.directory.mirrored) this.loadMisses(state, missed);
+      if (!this.directory.mirrored) this.ram.restore(pool, missed);
+      this.ram.maintain(pool);
     }
     this.unjudged = NO_READS;
   }
@@ -187,20 +197,6 @@ export class Policy {
   /** Starts filling the slots that no window will want, `limit` in all. Returns how many. */
   refill(limit: number): number {
     return this.pools.reduce((started, state) => started + this.refillPool(state, limit), 0);
-  }
-
-  /** Whether a failure has left a block to the source, though RAM has room. */
-  hasLostBlocks(): boolean {
-    return this.directory.pools.some(
-      ({ layout, blocks }) => layout.complete && this.bestInSource(blocks, 1).length > 0,
-    );
-  }
-
-  /** Starts loading the blocks that a failure left to the source, though RAM has room. */
-  restore(): void {
-    for (const pool of this.directory.pools) {
-      if (pool.layout.complete) this.load(pool, pool.blocks, pool.freeBuffers.length);
-    }
   }
 
   /** Lines up the next victims, and buffers for those after them. */
@@ -235,7 +231,7 @@ export class Policy {
     const bar = (nextVictim === undefined ? 0 : values[nextVictim]) + ADMISSION_MARGIN;
     const quota = Math.max(missed.length / 16, missed.length / 2 - state.lastFetches);
     return this.scores.best(
-      Math.ceil(Math.min(quota, state.pool.layout.slots / 4)),
+      Math.ceil(Math.min(quota, state.slots / 4)),
       missed,
       (block) => values[block] > bar && this.directory.isAbsent(block),
     );
@@ -247,38 +243,5 @@ export class Policy {
     const blocks = this.scores.best(count, pool.blocks, (block) => this.directory.isAbsent(block));
     this.transfers.start("fill", blocks);
     return blocks.length;
-  }
-
-  /** Brings blocks that were read from the source into RAM, in place of worse ones. */
-  private loadMisses({ pool, wantedSpares }: PoolState, missed: readonly number[]): void {
-    const { directory, scores } = this;
-    const { complete, spareBuffers, share } = pool.layout;
-    const forVictims = complete ? 0 : Math.min(spareBuffers, wantedSpares);
-    const allowed = this.transfers.pending.load > LOADS_PER_WINDOW ? 0 : LOADS_PER_WINDOW;
-    const wanted = this.bestInSource(missed, Math.ceil(allowed * share));
-    this.load(pool, wanted, pool.freeBuffers.length - forVictims);
-    if (complete || wanted.length === 0) return;
-
-    const bar = scores.values[wanted[wanted.length - 1]];
-    const worse = scores.worst(
-      wanted.length + forVictims - pool.freeBuffers.length,
-      directory.blocksInBuffers(pool),
-      (block) => scores.values[block] < bar && directory.isAbsent(block),
-    );
-    this.demoted.push(...worse);
-  }
-
-  private load(pool: Pool, candidates: ArrayLike<number>, limit: number): void {
-    const count = Math.min(limit, pool.freeBuffers.length);
-    this.transfers.start("load", this.bestInSource(candidates, count));
-  }
-
-  private bestInSource(candidates: ArrayLike<number>, count: number): number[] {
-    const { directory } = this;
-    return this.scores.best(
-      count,
-      candidates,
-      (block) => directory.bufferOf[block] === NONE && directory.isAbsent(block),
-    );
   }
 }

@@ -1,11 +1,13 @@
 // How much each block is wanted: an estimate of its reads a token. It blends two moving averages,
 // a quick one that follows the text and a slow one that knows which blocks are always popular.
+// RAM changes at the pace of a disk, so its "heat" adds a third average, over far more tokens.
 
 import type { Pool } from "./directory.ts";
 
 /** Half-lives are in tokens. They and the weights were chosen on replays of routing traces. */
 const RECENT = { halfLife: 8, weight: 0.7 };
 const LASTING = { halfLife: 256, weight: 0.3 };
+const ENDURING = { halfLife: 8192, weight: 1 };
 const GOLDEN_RATIO = (Math.sqrt(5) - 1) / 2;
 const PRIOR_SCALE = 1e-200;
 
@@ -13,6 +15,11 @@ export class Scores {
   readonly values: Float64Array;
   private readonly recent: Float64Array;
   private readonly lasting: Float64Array;
+  private readonly enduring: Float64Array;
+  private readonly heats: Float64Array;
+  /** What `enduring` has faded by since it was last brought up to date, and `heats` with it. */
+  private enduringKept = 1;
+  private isHeatStale = true;
   /**
    * A tiny floor under the averages, which keeps them from the slow denormal numbers. Its
    * golden-ratio steps spread any number of best unread blocks evenly over the block range.
@@ -31,6 +38,24 @@ export class Scores {
     this.values = this.priors.slice();
     this.recent = this.priors.slice();
     this.lasting = this.priors.slice();
+    this.enduring = this.priors.slice();
+    this.heats = this.priors.slice();
+  }
+
+  get heat(): Float64Array {
+    this.catchUp();
+    if (this.isHeatStale) this.updateHeat();
+    return this.heats;
+  }
+
+  /** Takes each block's reads over many tokens, as if they were spread evenly. */
+  noteTotals(reads: ArrayLike<number>, tokens: number): void {
+    const share = kept(ENDURING, tokens);
+    this.enduringKept *= share;
+    this.updateHeat();
+    const each = (ENDURING.weight * (1 - share)) / Math.max(tokens, 1);
+    for (let block = 0; block < reads.length; block++) this.enduring[block] += each * reads[block];
+    this.isHeatStale = true;
   }
 
   /** Keeps reads for `catchUp`. The copy that it returns lasts until the next call. */
@@ -48,6 +73,10 @@ export class Scores {
     const { used, tokens } = this.noted;
     this.noted = undefined;
     this.fade(kept(RECENT, tokens), kept(LASTING, tokens));
+    if ((this.enduringKept *= kept(ENDURING, tokens)) < 0.5) this.updateHeat();
+    this.isHeatStale = true;
+    const toEnduring = worth(ENDURING, 0) / this.enduringKept;
+    for (const block of used) this.enduring[block] += toEnduring;
     const steps = Math.max(tokens, 1);
     const readsBefore = (step: number) => Math.ceil((used.length * step) / steps);
     for (let step = 0; step < steps; step++) {
@@ -67,6 +96,25 @@ export class Scores {
   best(count: number, candidates: ArrayLike<number>, eligible: Filter): number[] {
     this.catchUp();
     return lowest(this.values, -1, count, candidates, eligible);
+  }
+
+  /** `worst` and `best`, by heat. */
+  coldest(count: number, candidates: ArrayLike<number>, eligible: Filter): number[] {
+    return lowest(this.heat, 1, count, candidates, eligible);
+  }
+
+  hottest(count: number, candidates: ArrayLike<number>, eligible: Filter): number[] {
+    return lowest(this.heat, -1, count, candidates, eligible);
+  }
+
+  private updateHeat(): void {
+    const { heats, enduring, enduringKept, priors, values } = this;
+    for (let block = 0; block < heats.length; block++) {
+      enduring[block] = enduring[block] * enduringKept + priors[block];
+      heats[block] = values[block] + enduring[block];
+    }
+    this.enduringKept = 1;
+    this.isHeatStale = false;
   }
 
   private fade(keptRecent: number, keptLasting: number): void {

@@ -1,9 +1,11 @@
-// The cache's memory: the arena of slots, the RAM buffers, the staging lanes and the two tables.
+// The cache's memory: the arena of slots, the RAM buffers, the staging and the two tables.
 
-import type { Device, HostBuffer, HostMemory, Memory, Resource } from "@moraine/cuda-runtime";
-import type { BlockSource } from "./contract.ts";
+import type { HostBuffer, HostMemory, Memory, Resource } from "@moraine/cuda-runtime";
+import type { BlockSource, CacheOptions } from "./contract.ts";
 import { NONE, type PlaceListener } from "./directory.ts";
-import { STAGING_LANES, sum, type Layout } from "./layout.ts";
+import { CacheError } from "./errors.ts";
+import { sum, type Layout } from "./layout.ts";
+import { Staging } from "./staging.ts";
 
 /** RAM is pinned in parts, so that a refusal costs only some of it, and loading overlaps it. */
 const MIN_PARTS = 8;
@@ -27,36 +29,58 @@ export class Storage implements PlaceListener {
   /** Grows as `allocateBuffers` proceeds. A buffer's two addresses never part. */
   readonly buffers: HostMemory[] = [];
   readonly slotAddresses: Float64Array;
-  readonly deviceTable: HostMemory;
-  readonly hostTable: HostMemory;
   /** For each buffer, its entry in the device table and its entry in the host table. */
   private readonly entries: Float64Array;
-  private readonly words: Uint32Array;
+  private readonly deviceWords: Uint32Array;
+  private readonly hostWords: Uint32Array;
 
-  static async open(device: Device, layout: Layout, resources: Resources): Promise<Storage> {
-    const pinned = async (bytes: number) =>
-      resources.add(await device.allocateHost(bytes, { pin: true }));
-    const arena = resources.add(device.allocate(layout.slotOffsets[layout.poolOfSlot.length]));
-    // These two come before the buffers, since they matter most where little can be pinned.
-    const tables = await pinned(2 * layout.tableBytes);
-    const staging = await pinned(STAGING_LANES * layout.laneBlocks * layout.laneStride);
-    return new Storage(layout, arena, staging, tables, pinned);
+  static async open(options: CacheOptions, layout: Layout, resources: Resources): Promise<Storage> {
+    const { device, slotMemory, deviceTable } = options;
+    const [arenaBytes, tableBytes] = [layout.slotOffsets.at(-1)!, 8 * layout.poolOfBlock.length];
+    if (
+      (slotMemory?.bytes ?? Infinity) < arenaBytes ||
+      (deviceTable?.bytes ?? Infinity) < tableBytes
+    ) {
+      const message = `slotMemory needs ${arenaBytes} bytes, and deviceTable ${tableBytes}`;
+      throw new CacheError("invalid-argument", message);
+    }
+    // After one refusal no more is asked: some drivers fail at other work after each.
+    let pin = deviceTable?.pinned ?? true;
+    const pinned = async (bytes: number) => {
+      const buffer = resources.add(await device.allocateHost(bytes, { pin }));
+      pin = buffer.pinned;
+      return buffer;
+    };
+    const arena = slotMemory ?? resources.add(device.allocate(arenaBytes));
+    // These come before the buffers, since they matter most where little can be pinned.
+    const table = deviceTable ?? (await pinned(layout.tableBytes));
+    const staging = await pinned(layout.stagingBlocks * layout.stagingStride);
+    const hostTable = resources.add(await device.allocateHost(layout.tableBytes));
+    return new Storage(
+      layout,
+      arena.slice(0, arenaBytes),
+      new Staging(staging, layout.stagingBlocks),
+      table.slice(0, tableBytes),
+      hostTable.slice(0, tableBytes),
+      pinned,
+    );
   }
 
   private constructor(
     readonly layout: Layout,
     readonly arena: Memory,
-    readonly staging: HostMemory,
-    tables: HostMemory,
+    readonly staging: Staging,
+    readonly deviceTable: HostMemory,
+    readonly hostTable: HostMemory,
     private readonly allocate: (bytes: number) => Promise<HostBuffer>,
   ) {
     const { address } = arena;
     this.slotAddresses = layout.slotOffsets.map((offset) => address + offset);
-    this.deviceTable = tables.slice(0, 8 * layout.poolOfBlock.length);
-    this.hostTable = tables.slice(layout.tableBytes, this.deviceTable.bytes);
     this.entries = new Float64Array(2 * sum(layout.pools.map((pool) => pool.buffers)));
-    const view = tables.view();
-    this.words = new Uint32Array(view.buffer, view.byteOffset, view.length / 4);
+    [this.deviceWords, this.hostWords] = [deviceTable, hostTable].map((table) => {
+      const { buffer, byteOffset, length } = table.view();
+      return new Uint32Array(buffer, byteOffset, length / 4).fill(0);
+    });
   }
 
   /** Allocates the next part of the buffers. Returns false once there are none left. */
@@ -88,21 +112,20 @@ export class Storage implements PlaceListener {
   }
 
   slotChanged(block: number, slot: number, buffer: number): void {
-    if (slot !== NONE) this.write(2 * block, this.slotAddresses[slot]);
-    else this.write(2 * block, buffer === NONE ? 0 : this.entries[2 * buffer]);
+    const inRam = buffer === NONE ? 0 : this.entries[2 * buffer];
+    writeEntry(this.deviceWords, block, slot === NONE ? inRam : this.slotAddresses[slot]);
   }
 
   bufferChanged(block: number, slot: number, buffer: number): void {
     if (slot === NONE) this.slotChanged(block, slot, buffer);
-    const hostWord = this.layout.tableBytes / 4 + 2 * block;
-    this.write(hostWord, buffer === NONE ? 0 : this.entries[2 * buffer + 1]);
+    writeEntry(this.hostWords, block, buffer === NONE ? 0 : this.entries[2 * buffer + 1]);
   }
+}
 
-  private write(word: number, address: number): void {
-    const high = Math.floor(address / 2 ** 32);
-    this.words[word] = address - high * 2 ** 32;
-    this.words[word + 1] = high;
-  }
+function writeEntry(words: Uint32Array, block: number, address: number): void {
+  const high = Math.floor(address / 2 ** 32);
+  words[2 * block] = address - high * 2 ** 32;
+  words[2 * block + 1] = high;
 }
 
 /** The copies that bring a block from the source to `target`. */

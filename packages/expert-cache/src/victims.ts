@@ -52,7 +52,7 @@ export class Victims {
     const unsaved = this.queues[pool.index].filter(
       (block) => this.state[block] === LEAVING && bufferOf[block] === NONE && !busy[block],
     );
-    // Under a budget the others will be dropped to the source, so the best come first.
+    // Under a budget the others may be dropped to the source, so the best come first.
     if (!pool.layout.complete) unsaved.reverse();
     this.transfers.start("writeBack", unsaved.splice(0, pool.freeBuffers.length));
     return unsaved.length;
@@ -60,16 +60,20 @@ export class Victims {
 
   /**
    * Evicts ready victims until the pool has `emptySlots`, and lets the rescued go.
-   * No window may be open.
+   * No window may be open. A victim waits for its write-back, unless RAM keeps no room for one.
    */
-  sweep(pool: Pool, emptySlots: number): void {
+  sweep(
+    pool: Pool,
+    emptySlots: number,
+    mayDrop = !pool.layout.complete && pool.layout.reserve === 0,
+  ): void {
     const { directory, state } = this;
     const queue = this.queues[pool.index];
     let kept = 0;
     for (let i = 0; i < queue.length; i++) {
       const block = queue[i];
       const stays = state[block] === RESCUED;
-      const isReady = !pool.layout.complete || directory.bufferOf[block] !== NONE;
+      const isReady = mayDrop || directory.bufferOf[block] !== NONE;
       const leaves = isReady && pool.emptySlots.length < emptySlots;
       if (directory.busy[block] || !(stays || leaves)) {
         queue[kept++] = block;
@@ -85,7 +89,7 @@ export class Victims {
   /** A sweep that also takes the rescued, for a loan that cannot wait for others. */
   force(pool: Pool, emptySlots: number): void {
     for (const block of this.queues[pool.index]) this.state[block] = LEAVING;
-    this.sweep(pool, emptySlots);
+    this.sweep(pool, emptySlots, !pool.layout.complete);
   }
 
   /** Lets every victim stay. No window may be open, and no copy in flight. */

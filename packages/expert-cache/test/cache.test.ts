@@ -298,7 +298,7 @@ describe("an exchange", () => {
     await cache.exchange([first]);
     await cache.exchange([second]);
 
-    expect(hostAddress(cache, second.victim)).toBe(homes[rotates ? 0 : 1]);
+    expect(hostAddress(cache, second.victim)).toBe(homes[0]);
     expect(cache.counters).toMatchObject({ exchanges: 2, hostCopyBytes: rotates ? 0 : 200 });
     expect(log.mock.calls.join().includes("no rotation or duplex")).toBe(pinLimitBytes === 0);
     await bench.verify(cache);

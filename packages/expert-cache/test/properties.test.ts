@@ -197,10 +197,18 @@ test.for(range(24))("windows over an awkward cache, seed %i", async (seed) => {
 });
 
 describe("the properties fail", () => {
-  test.for([true, false])("without the refill's wait (rotate %s)", async (rotate) => {
+  test.for([true, false])("if no wait waits (rotate %s)", async (rotate) => {
     const bench = await Bench.open(layered(224, [127]));
-    const createStream = bench.device.createStream.bind(bench.device);
-    bench.device.createStream = () => Object.assign(createStream(), { wait() {} });
+    const { device } = bench;
+    const [createStream, createEvent] = [
+      device.createStream.bind(device),
+      device.createEvent.bind(device),
+    ];
+    const hasty = { synchronize: async () => {} };
+    // The reader's stream is made first, and still waits.
+    await bench.read(await bench.openCache({ slots: 1, mode: "mirror" }), [0]);
+    device.createStream = () => Object.assign(createStream(), hasty);
+    device.createEvent = () => Object.assign(createEvent(), hasty);
     await expect(
       runExchanges(bench, { slots: 96, mode: "resident", rotate, duplex: true }, 1000),
     ).rejects.toThrow(/is corrupt/);

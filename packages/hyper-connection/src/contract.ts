@@ -35,6 +35,8 @@ export interface PlacementOptions<D extends Device = Device> extends PlacementMo
   device: D;
   /** The originals, in that device's RAM. They are read only until the placement is ready. */
   pairs: readonly Pair<HostMemory>[];
+  /** On the device, if the caller has allocated it: `placementBytes` gives its size. */
+  memory?: Memory;
   /** Queues the Q8_0 conversion of a matrix in device memory. Default: threads on the CPU do it. */
   quantize?: (source: Matrix, target: Memory, stream: ReturnType<D["createStream"]>) => void;
   signal?: AbortSignal;

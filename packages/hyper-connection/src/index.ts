@@ -1,3 +1,3 @@
 export type * from "./contract.ts";
-export { placementBytes } from "./layout.ts";
+export { decodeLayout, placementBytes } from "./layout.ts";
 export { placePairs } from "./placement.ts";

@@ -1,6 +1,6 @@
 // Where every byte goes. One allocation on each side, since the driver rounds each up to 2 MiB.
 
-import { blockFormat, rowBytes } from "@moraine/gguf";
+import { blockFormat, rowBytes, type TensorType } from "@moraine/gguf";
 import type { MatrixShape, PairShape, PlacementMode } from "./contract.ts";
 
 const ALIGNMENT = 256;
@@ -77,4 +77,17 @@ export function placementBytes(
 ): { device: number; host: number } {
   const { deviceBytes, hostBytes } = layOut(shapes, mode);
   return { device: deviceBytes, host: hostBytes };
+}
+
+/** What `decode` will give for each matrix: its type, and its offset in the device memory. */
+export function decodeLayout(
+  shapes: readonly PairShape[],
+  mode: PlacementMode,
+): Record<"down" | "up", { type: TensorType; offset: number }>[] {
+  const placeOf = ({ type }: MatrixShape, { original, q8 }: MatrixLayout) =>
+    q8 ? { type: "Q8_0" as const, offset: q8.offset } : { type, offset: original.offset };
+  return layOut(shapes, mode).pairs.map(({ down, up }, index) => ({
+    down: placeOf(shapes[index].down, down),
+    up: placeOf(shapes[index].up, up),
+  }));
 }

@@ -42,8 +42,10 @@ export async function placePairs<D extends Device>(
   checkSizes(pairs);
   signal?.throwIfAborted();
 
-  const vram = device.allocate(layout.deviceBytes);
-  const buffers: Resource[] = [vram];
+  const buffers: (Memory & Resource)[] = options.memory
+    ? []
+    : [device.allocate(layout.deviceBytes)];
+  const vram = (options.memory ?? buffers[0]).slice(0, layout.deviceBytes);
   try {
     const ram = await device.allocateHost(layout.hostBytes, { pin: layout.hostBytes > 0 });
     buffers.push(ram);

@@ -29,7 +29,12 @@ async function randomBank() {
     block.writeUInt16LE(toHalf(0.01), at);
   }
   const memory = await device.allocateHost(EXPERTS * BLOCK_BYTES);
-  for (let expert = 0; expert < EXPERTS; expert++) memory.view().set(block, expert * BLOCK_BYTES);
+  const table = await device.allocateHost(8 * EXPERTS);
+  const entries = new BigUint64Array(table.view().buffer);
+  for (let expert = 0; expert < EXPERTS; expert++) {
+    memory.view().set(block, expert * BLOCK_BYTES);
+    entries[expert] = BigInt(memory.hostAddress + expert * BLOCK_BYTES);
+  }
   const part = (index: number, rows: number, columns: number) => ({
     matrix: {
       data: pointer(memory, index * PART_BYTES),
@@ -43,7 +48,11 @@ async function randomBank() {
   });
   const parts = { gate: part(0, HIDDEN, WIDTH), up: part(1, HIDDEN, WIDTH) };
   const bank = { experts: EXPERTS, firstBlock: 0, blockBytes: BLOCK_BYTES, index: 0 };
-  return pack("ExpertBank", { ...parts, down: part(2, WIDTH, HIDDEN), ...bank });
+  const inRam = { copyFunction: null, spares: null, overflow: null, pools: 0 };
+  return {
+    bank: pack("ExpertBank", { ...parts, down: part(2, WIDTH, HIDDEN), ...bank }),
+    tiers: pack("HostTiers", { hostTable: pointer(table), ...inRam }),
+  };
 }
 
 let nextExpert = 0;
@@ -63,7 +72,7 @@ function timeRequests(mailbox: Int32Array, count: number): number[] {
   return times.sort((a, b) => a - b);
 }
 
-const bank = await randomBank();
+const { bank, tiers } = await randomBank();
 const mailbox = await device.allocateHost(sizeOf("Mailbox"));
 const inputs = await device.allocateHost(4 * WIDTH);
 const outputs = await device.allocateHost(4 * WIDTH * USED);
@@ -77,7 +86,7 @@ const asked = process.argv.slice(2).map(Number);
 const rows = [];
 for (const threads of asked.length > 0 ? asked : [Math.max(1, availableParallelism() - 2)]) {
   const pool = new (addon().Pool)(threads, instructionSet);
-  pool.attach(pack("HandOff", handOff), [bank], 0);
+  pool.attach(pack("HandOff", { ...handOff, waitMilliseconds: 0 }), [bank], tiers);
   pool.serve();
   for (const experts of [0, 1, 2, 3, 8]) {
     const times = timeRequests(new Int32Array(mailbox.view().buffer), experts);

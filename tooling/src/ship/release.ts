@@ -2,7 +2,7 @@
 
 import { readdirSync, statSync } from "node:fs";
 import { join, relative } from "node:path";
-import { builtKernels } from "../../../packages/engine/src/diagnose.ts";
+import { builtKernels } from "../../../packages/engine/src/inspect/diagnose.ts";
 import { pack, ROOT } from "./tarballs.ts";
 
 const NEEDED = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_120", "compute_80", "compute_90"];

@@ -17,7 +17,13 @@ import { CudaEvent } from "./event.ts";
 import { CudaModule } from "./module.ts";
 import { DriverStream } from "./stream.ts";
 
-const ATTRIBUTE = { multiprocessors: 16, major: 75, minor: 76, sharedBytesPerBlock: 97 };
+const ATTRIBUTE = {
+  multiprocessors: 16,
+  timeLimit: 17,
+  major: 75,
+  minor: 76,
+  sharedBytesPerBlock: 97,
+};
 const PATTERN_BYTES = 2 ** 20;
 
 function openDriver(): Driver {
@@ -56,6 +62,7 @@ class DriverDevice extends BaseDevice implements CudaDevice {
   readonly name: string;
   readonly multiprocessors: number;
   readonly sharedBytesPerBlock: number;
+  readonly drivesDisplay: boolean;
   readonly computeCapability: number;
   readonly #context: Context;
   readonly #patterns = new Map<number, HostBuffer>();
@@ -69,6 +76,7 @@ class DriverDevice extends BaseDevice implements CudaDevice {
     this.name = driver.cuDeviceGetName(handle);
     this.multiprocessors = attribute(ATTRIBUTE.multiprocessors);
     this.sharedBytesPerBlock = attribute(ATTRIBUTE.sharedBytesPerBlock);
+    this.drivesDisplay = attribute(ATTRIBUTE.timeLimit) !== 0;
     this.computeCapability = 10 * attribute(ATTRIBUTE.major) + attribute(ATTRIBUTE.minor);
     driver.cuDevicePrimaryCtxRetain(handle);
     this.#context = new Context(driver, this.scope, this.computeCapability >= 90);
@@ -107,7 +115,8 @@ class DriverDevice extends BaseDevice implements CudaDevice {
     let pattern = this.#patterns.get(byte);
     if (!pattern) {
       const extent = { bytes: PATTERN_BYTES, address: 0, hostAddress: mapAnonymous(PATTERN_BYTES) };
-      const giveBack = () => this.unmapWhenUnused(extent.hostAddress, extent.bytes);
+      const giveBack = () =>
+        this.whenUnused(() => native().unmap(extent.hostAddress, extent.bytes));
       pattern = hostBuffer(new Allocation(this.scope, extent, giveBack));
       pattern.view().fill(byte);
       this.#patterns.set(byte, pattern);

@@ -5,8 +5,9 @@ import { BaseDevice, mapAnonymous } from "../base-device.ts";
 import type { DeviceEvent, HostBuffer, HostDevice, HostStream } from "../device.ts";
 import { DeviceError } from "../errors.ts";
 import { Allocation, hostBuffer } from "../memory.ts";
+import { native } from "../native.ts";
 import { Queue, Scheduler } from "./scheduler.ts";
-import { type CopyFault, copyInline, QueueEvent, QueueStream } from "./stream.ts";
+import { type CopyFault, copyInline, pass, QueueEvent, QueueStream } from "./stream.ts";
 
 export interface HostDeviceOptions {
   /**
@@ -59,7 +60,7 @@ class RamDevice extends BaseDevice implements HostDevice {
     const buffer = hostBuffer(
       new Allocation(this.scope, { bytes, address, hostAddress: address }, () => {
         this.#allocatedBytes -= bytes;
-        this.unmapWhenUnused(address, bytes);
+        this.whenUnused(() => native().unmap(address, bytes));
       }),
     );
     if (this.#scheduler.random) fillWithGarbage(buffer, this.#scheduler.random);
@@ -86,11 +87,11 @@ class RamDevice extends BaseDevice implements HostDevice {
     this.#pinnedBytes -= bytes;
   }
 
-  protected override runHostCopies(fields: Float64Array): Promise<void> {
-    if (!this.#scheduler.random) return super.runHostCopies(fields);
+  protected override runHostCopies(fields: Float64Array, background: boolean): Promise<void> {
+    if (!this.#scheduler.random) return super.runHostCopies(fields, background);
     const queue = new Queue();
     this.#scheduler.push(queue, { run: () => copyInline(fields) });
-    return this.#scheduler.reach(this.#scheduler.fence(queue));
+    return pass(this.#scheduler, this.#scheduler.fence(queue));
   }
 
   protected afterQueuedWork(action: () => void): void {

@@ -1,6 +1,6 @@
 // The host device's streams and events: checked fronts for the scheduler's queues and fences.
 
-import { copyOnThreads, describeCopies } from "../base-device.ts";
+import { copyOnThreads, describeCopies, systemCall } from "../base-device.ts";
 import type { DeviceEvent, HostMemory, HostStream, Memory } from "../device.ts";
 import { checkInteger, DeviceError } from "../errors.ts";
 import { type HostSlice, writable } from "../memory.ts";
@@ -16,12 +16,13 @@ export type CopyFault = (copy: { target: Memory; source: Memory }) => "now" | "l
 
 /** Runs the copies that `describeCopies` gave, on this thread. */
 export function copyInline(fields: Float64Array): void {
-  for (let at = 0; at < fields.length; at += 4) {
-    native().copy(fields[at], fields[at + 2], fields[at + 1]);
+  for (let at = 0; at < fields.length; at += 3) {
+    systemCall(() => native().copy(fields[at], fields[at + 2], fields[at + 1]));
   }
 }
 
-async function pass(scheduler: Scheduler, fence: Fence): Promise<void> {
+/** Waits for the fence, and throws what went wrong before it. */
+export async function pass(scheduler: Scheduler, fence: Fence): Promise<void> {
   await scheduler.reach(fence);
   if (fence.failure) throw fence.failure.error;
 }

@@ -137,6 +137,9 @@ void add_floats(InstructionSet& set) {
   using T = float;
   add_comparisons<T>(set, ".f32");
   set["setp.neu.f32"] = lanewise([](T a, T b) { return a != b; });
+  set["setp.nan.f32"] = lanewise([](T a, T b) { return a != a || b != b; });
+  set["setp.num.f32"] = lanewise([](T a, T b) { return a == a && b == b; });
+  set["setp.equ.f32"] = lanewise([](T a, T b) { return !(a < b || a > b); });
   set["setp.ltu.f32"] = lanewise([](T a, T b) { return !(a >= b); });
   set["setp.leu.f32"] = lanewise([](T a, T b) { return !(a > b); });
   set["setp.gtu.f32"] = lanewise([](T a, T b) { return !(a <= b); });

@@ -2,7 +2,9 @@
 // It is as strict as the driver about its arguments.
 //
 //   MORAINE_SIMULATED_SM          the card's compute capability, 120 by default
-//   MORAINE_SIMULATED_PIN_BYTES   the most RAM that it pins
+//   MORAINE_SIMULATED_DISPLAY     1 if the card drives a display
+//   MORAINE_SIMULATED_PIN_BYTES   the most RAM that it pins. After a refusal it gives no more VRAM,
+//                                 as has been seen under WSL2
 #include "driver.h"
 
 #include <atomic>
@@ -46,6 +48,7 @@ Streams streams;
 int captures = 0;
 size_t allocated_bytes = 0;
 std::atomic<size_t> pinned_bytes = 0;
+std::atomic<bool> refused_a_pin = false;
 /** After a kernel's fault, every wait fails until the context is released. */
 Result failure = kSuccess;
 
@@ -128,6 +131,8 @@ Result cuDeviceGetName(char* name, int bytes, int) {
 }
 Result cuDeviceGetAttribute(int* value, int attribute, int) {
   if (attribute == 16) return give(value, kMultiprocessors);
+  if (attribute == 17)
+    return give(value, static_cast<int>(setting("MORAINE_SIMULATED_DISPLAY", 0)));
   if (attribute == 75) return give(value, compute_capability() / 10);
   if (attribute == 76) return give(value, compute_capability() % 10);
   if (attribute == 97) return give(value, static_cast<int>(kMostSharedBytes));
@@ -136,6 +141,7 @@ Result cuDeviceGetAttribute(int* value, int attribute, int) {
 Result cuDevicePrimaryCtxRetain(Handle* context, int) { return give(context, &the_context); }
 Result cuDevicePrimaryCtxRelease_v2(int) {
   if (std::exchange(failure, kSuccess) != kSuccess) streams = {};
+  refused_a_pin = false;
   return kSuccess;
 }
 Result cuCtxSetCurrent(Handle context) { return give(&current, context); }
@@ -150,7 +156,7 @@ Result cuMemGetInfo_v2(size_t* free, size_t* total) {
 Result cuMemAlloc_v2(Address* address, size_t bytes) {
   if (current != &the_context) return kInvalidContext;
   if (bytes == 0) return kInvalidValue;
-  if (bytes > kTotalBytes - allocated_bytes) return kOutOfMemory;
+  if (refused_a_pin || bytes > kTotalBytes - allocated_bytes) return kOutOfMemory;
   allocated_bytes += bytes;
   void* start = std::memset(std::aligned_alloc(256, (bytes + 255) & -256), kPoison, bytes);
   reachable.add({device_address(start), bytes});
@@ -165,7 +171,10 @@ Result cuMemFree_v2(Address address) {
 }
 Result cuMemHostRegister_v2(void* start, size_t bytes, unsigned) {
   if (current != &the_context) return kInvalidContext;
-  if (pinned_bytes + bytes > setting("MORAINE_SIMULATED_PIN_BYTES", SIZE_MAX)) return kOutOfMemory;
+  if (pinned_bytes + bytes > setting("MORAINE_SIMULATED_PIN_BYTES", SIZE_MAX)) {
+    refused_a_pin = true;
+    return kOutOfMemory;
+  }
   if (bytes == 0 || !reachable.add({device_address(start), bytes})) return kInvalidValue;
   pinned_bytes += bytes;
   return kSuccess;
@@ -219,7 +228,7 @@ Result cuEventQuery(Handle handle) {
   if (++event.polls > 2 && run_until(reached) != kSuccess) return failure;
   return reached() ? kSuccess : kNotReady;
 }
-Result cuEventElapsedTime_v2(float* elapsed, Handle start, Handle end) {
+Result cuEventElapsedTime(float* elapsed, Handle start, Handle end) {
   return give(elapsed, **as<Event>(end).mark - **as<Event>(start).mark);
 }
 

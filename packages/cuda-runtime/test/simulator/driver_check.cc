@@ -7,6 +7,10 @@
 #include "driver.h"
 
 #if CUDA_VERSION >= 12080
+// Drivers before 570 have only the first version of this call, which takes the same parameters.
+#undef cuEventElapsedTime
+extern "C" decltype(cuEventElapsedTime_v2) cuEventElapsedTime;
+
 namespace moraine::cuda {
 
 // Two types travel alike in a call if they have one size, and point to such types or to void.
@@ -54,6 +58,7 @@ static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig
 
 // The values that src/cuda passes.
 static_assert(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT == 16 &&
+              CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT == 17 &&
               CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR == 75 &&
               CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR == 76);
 static_assert(CU_STREAM_NON_BLOCKING == 1 && CU_STREAM_CAPTURE_MODE_RELAXED == 2);

@@ -27,6 +27,7 @@ void gather(const Napi::CallbackInfo& info) { toGather(info[0]).run(); }
 
 Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("layouts", describeLayouts(env));
+  exports.Set("constants", describeConstants(env));
   exports.Set("formats", listFormats(env));
   exports.Set("instructionSets", listInstructionSets(env));
   exports.Set("Pool", definePool(env));

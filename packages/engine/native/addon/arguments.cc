@@ -58,6 +58,16 @@ cpu::Gather toGather(Napi::Value value) {
           toWholes(object.Get("cold"), "cold")};
 }
 
+std::vector<cpu::FileRead> toFileReads(Napi::Value value) {
+  const std::vector<uint64_t> fields = toWholes(value, "reads");
+  std::vector<cpu::FileRead> reads;
+  for (size_t at = 0; at + 3 <= fields.size(); at += 3) {
+    reads.push_back({reinterpret_cast<uint8_t*>(fields[at]),
+                     reinterpret_cast<const uint8_t*>(fields[at + 1]), fields[at + 2]});
+  }
+  return reads;
+}
+
 Napi::Value wrapProgram(Napi::Value operations) {
   const Napi::Array list = toArray(operations, "a program");
   auto program = std::make_shared<std::vector<cpu::Operation>>();

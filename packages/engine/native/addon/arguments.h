@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "../cpu/file_reads.h"
 #include "../cpu/gather.h"
 #include "../cpu/operation.h"
 
@@ -17,6 +18,7 @@ uint64_t toWhole(Napi::Value value, const char* name);
 std::span<const uint8_t> toBytes(Napi::Value value, const char* name);
 Napi::Array toArray(Napi::Value value, const char* name);
 cpu::Gather toGather(Napi::Value value);
+std::vector<cpu::FileRead> toFileReads(Napi::Value value);
 
 /** The handle to a list of `{name, args}`. */
 Napi::Value wrapProgram(Napi::Value operations);

@@ -1,6 +1,7 @@
 #include "layouts.h"
 
 #define MORAINE_REFLECT
+#include "../common/exact.h"
 #include "../cuda/launch_args.h"
 
 namespace moraine::addon {
@@ -23,6 +24,17 @@ Napi::Object describeLayouts(Napi::Env env) {
     entry.Set("fields", fields);
     all.Set(name, entry);
   }
+  return all;
+}
+
+Napi::Object describeConstants(Napi::Env env) {
+  Napi::Object all = Napi::Object::New(env);
+#define SHARE(name) all.Set(#name, static_cast<int>(name))
+  SHARE(kMaxWindow), SHARE(kMaxStreams), SHARE(kMaxProjections), SHARE(kPagePositions);
+  SHARE(kKvF32), SHARE(kKvF16), SHARE(kKv8), SHARE(kBuckets), SHARE(kBucketDepth), SHARE(kGroup);
+  SHARE(kMaxExperts), SHARE(kMaxUsed), SHARE(kMaxRoutes), SHARE(kMaxSpares);
+  SHARE(kMaxSpareBuffers), SHARE(kWindowSplits), SHARE(kLongTileRoutes), SHARE(kShortTileRoutes);
+#undef SHARE
   return all;
 }
 

@@ -6,5 +6,6 @@
 namespace moraine::addon {
 
 Napi::Object describeLayouts(Napi::Env env);
+Napi::Object describeConstants(Napi::Env env);
 
 }  // namespace moraine::addon

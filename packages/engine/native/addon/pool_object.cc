@@ -71,6 +71,13 @@ class PoolObject : public Napi::ObjectWrap<PoolObject> {
     return submit([gather = toGather(info[0])](cpu::Team& team, Outcome&) { gather.run(team); });
   }
 
+  Napi::Value read(const Napi::CallbackInfo& info) {
+    const auto copy = reinterpret_cast<cpu::CopyFunction>(toWhole(info[1], "copyFunction"));
+    return submit([reads = toFileReads(info[0]), copy](cpu::Team& team, Outcome&) {
+      cpu::readScattered(reads, copy, team);
+    });
+  }
+
   void attach(const Napi::CallbackInfo& info) {
     const auto hand_off = cpu::unpackStruct<HandOff>("HandOff", toBytes(info[0], "handOff"));
     const Napi::Array list = toArray(info[1], "banks");
@@ -78,8 +85,8 @@ class PoolObject : public Napi::ObjectWrap<PoolObject> {
     for (uint32_t i = 0; i < list.Length(); ++i) {
       banks.push_back(cpu::unpackStruct<ExpertBank>("ExpertBank", toBytes(list.Get(i), "a bank")));
     }
-    const auto* host_table = reinterpret_cast<const uint64_t*>(toWhole(info[2], "hostTable"));
-    open().attach(hand_off, std::move(banks), host_table);
+    const auto tiers = cpu::unpackStruct<HostTiers>("HostTiers", toBytes(info[2], "tiers"));
+    open().attach(hand_off, std::move(banks), tiers);
   }
 
   void serve(const Napi::CallbackInfo&) { open().serve(); }
@@ -88,9 +95,17 @@ class PoolObject : public Napi::ObjectWrap<PoolObject> {
     const cpu::Served served = pool_ ? pool_->rest() : cpu::Served{};
     Napi::Object result = Napi::Object::New(Env());
     result.Set("requests", served.requests);
+    result.Set("routes", served.routes);
     result.Set("experts", served.experts);
     result.Set("microseconds", served.time.count());
+    result.Set("readBytes", served.read_bytes);
+    result.Set("readMicroseconds", served.read_time.count());
+    if (!served.failure.empty()) result.Set("failure", served.failure);
     return result;
+  }
+
+  Napi::Value busy(const Napi::CallbackInfo&) {
+    return Napi::Boolean::New(Env(), pool_ && pool_->busy());
   }
 
   void close(const Napi::CallbackInfo&) {
@@ -130,6 +145,8 @@ class PoolObject : public Napi::ObjectWrap<PoolObject> {
         outcome.error.reset();
       } catch (const std::bad_alloc&) {
         outcome.error = "there is not enough RAM for the CPU kernels' scratch memory";
+      } catch (const std::runtime_error& error) {
+        outcome.error = error.what();
       }
       bell.NonBlockingCall();
     });
@@ -164,9 +181,11 @@ Napi::Function definePool(Napi::Env env) {
                                  {
                                      PoolObject::InstanceMethod<&PoolObject::run>("run"),
                                      PoolObject::InstanceMethod<&PoolObject::gather>("gather"),
+                                     PoolObject::InstanceMethod<&PoolObject::read>("read"),
                                      PoolObject::InstanceMethod<&PoolObject::attach>("attach"),
                                      PoolObject::InstanceMethod<&PoolObject::serve>("serve"),
                                      PoolObject::InstanceMethod<&PoolObject::rest>("rest"),
+                                     PoolObject::InstanceMethod<&PoolObject::busy>("busy"),
                                      PoolObject::InstanceMethod<&PoolObject::close>("close"),
                                  });
 }

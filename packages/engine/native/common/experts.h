@@ -6,9 +6,11 @@
 
 namespace moraine {
 
+constexpr int kMaxExperts = 1024;  // to a layer, on CUDA
 constexpr int kMaxUsed = 16;
 constexpr int kMaxRoutes = kMaxWindow * kMaxUsed;
 constexpr int kMaxSpares = 512;
+constexpr int kMaxSpareBuffers = 256;
 
 /** One of an expert's three matrices, for all the experts of a layer. */
 struct ExpertPart {
@@ -42,9 +44,9 @@ REFLECT(Spares, offered, taken, slots);
 constexpr uint64_t kInHostMemory = 1;
 
 /**
- * Of a layer's m distinct experts that are not in a slot, the first fetch_counts[m] that are within
- * reach are copied to spare slots, while those last, and noted in `fetched`: its first entry
- * counts the blocks after it. The CPU reads the others where the host table says, or in the file.
+ * Of a layer's m distinct experts that are not in a slot, a GPU copies the first fetch_counts[m]
+ * that are within reach to spare slots, while those last, and notes them in `fetched`: its first
+ * entry counts the blocks after it. The CPU finds the others by the host table, or in the file.
  */
 struct CacheView {
   const uint64_t* device_table;  // null without a cache
@@ -88,20 +90,7 @@ struct Miss {
   int32_t expert;
   int32_t route;
 };
-
-/** Some routes' experts, for a GPU that computes the others: outputs[i] belongs to misses[i]. */
-struct MissedExpertsArgs {
-  const float* x;
-  ExpertBank bank;
-  const uint64_t* host_table;
-  const Miss* misses;  // those of one expert are neighbours
-  float* outputs;
-  int32_t* done;  // set to 1 once they are written
-  int32_t count;
-  int32_t tokens;
-  int32_t used;
-};
-REFLECT(MissedExpertsArgs, x, bank, host_table, misses, outputs, done, count, tokens, used);
+REFLECT(Miss, expert, route);
 
 /**
  * Lives in pinned RAM. The GPU writes the request and the tokens' inputs, then a new ticket to
@@ -116,14 +105,48 @@ struct Mailbox {
   alignas(128) uint32_t served;
   alignas(128) uint32_t timed_out;  // set by the GPU when it gave up waiting
 };
-REFLECT(Mailbox, posted, served, timed_out);
+REFLECT(Mailbox, posted, bank, used, count, misses, served, timed_out);
 
 /** Both sides' view of the hand-off, each with its own addresses. */
 struct HandOff {
   Mailbox* mailbox;
-  float* inputs;   // [kMaxWindow, width]
-  float* outputs;  // [kMaxRoutes, width]
+  float* inputs;              // a row for each token
+  float* outputs;             // a row for each route
+  int32_t wait_milliseconds;  // after which the GPU gives up
 };
-REFLECT(HandOff, mailbox, inputs, outputs);
+REFLECT(HandOff, mailbox, inputs, outputs, wait_milliseconds);
+
+/** The CPU's share of a prefill chunk: outputs[i] belongs to misses[i]. */
+struct MissedExpertsArgs {
+  const float* x;
+  ExpertBank bank;
+  const uint64_t* host_table;
+  const Miss* misses;  // those of one expert are neighbours
+  float* outputs;
+  int32_t count;
+  int32_t tokens;
+  int32_t used;
+};
+REFLECT(MissedExpertsArgs, x, bank, host_table, misses, outputs, count, tokens, used);
+
+/** Empty RAM buffers of one size. A window reads experts into them in order, and notes which. */
+struct SpareBuffers {
+  int32_t block_bytes;
+  int32_t offered;
+  int32_t taken;
+  uint64_t buffers[kMaxSpareBuffers];
+  int32_t blocks[kMaxSpareBuffers];
+};
+REFLECT(SpareBuffers, block_bytes, offered, taken, buffers, blocks);
+
+/** Where the CPU finds a window's misses: in RAM, or else by reading them from the file. */
+struct HostTiers {
+  const uint64_t* host_table;
+  const void* copy_function;  // a CopyFunction of cpu/file_reads.h
+  SpareBuffers* spares;       // [pools]
+  uint8_t* overflow;          // for when those run out: room for the experts of one request
+  int32_t pools;
+};
+REFLECT(HostTiers, host_table, copy_function, spares, overflow, pools);
 
 }  // namespace moraine

@@ -13,14 +13,28 @@
 namespace moraine {
 
 constexpr int kMaxWindow = 8;
+constexpr int kMaxStreams = 8;
 constexpr int kMaxProjections = 5;
+/** The KV cache is an array of pages, each with every layer's vectors for so many positions. */
+constexpr int kPagePositions = 16;
 
-/** Where a pass stands. It is read from memory, so that a recorded program can be replayed. */
-struct Step {
-  int32_t position;  // of the first token
-  int32_t pending;   // how many tokens of the last deferred window were accepted
+/**
+ * Where a token stands. A pass has a table of these, which is read from memory so that a recorded
+ * program can be replayed for any sequences. A call's tokens are of one sequence, except in a
+ * window on CUDA, where each may be of another.
+ */
+struct Place {
+  int32_t position;
+  int32_t before;      // how many of the call's tokens come before it in its sequence
+  int32_t pending;     // for the first of those: how many tokens of its last window were accepted
+  int32_t first_page;  // of its sequence, in the KV cache
+  int64_t state;       // from the recurrent state in the arguments to its sequence's, in bytes
 };
-REFLECT(Step, position, pending);
+REFLECT(Place, position, before, pending, first_page, state);
+
+SHARED float* ownState(float* state, const Place& place) {
+  return reinterpret_cast<float*>(reinterpret_cast<intptr_t>(state) + place.state);
+}
 
 /** `rows` rows of `columns` weights. Columns are a whole number of blocks, and of eight. */
 struct Matrix {
@@ -42,6 +56,10 @@ struct History {
 };
 REFLECT(History, rows, length);
 
+SHARED History ownHistory(const History& history, const Place& place) {
+  return {ownState(history.rows, place), history.length};
+}
+
 /** Row t of `rows`, or for a negative t an earlier one. Null before the start, where all is zero.
  */
 SHARED const float* rowAt(const float* rows, const History& history, int width, int position,
@@ -49,6 +67,14 @@ SHARED const float* rowAt(const float* rows, const History& history, int width, 
   if (t >= 0) return rows + static_cast<size_t>(t) * width;
   if (position + t < 0) return nullptr;
   return history.rows + static_cast<size_t>((position + t) % history.length) * width;
+}
+
+/** The row that lies `back` positions before a token's own, in that token's sequence. */
+SHARED const float* earlierRow(const float* rows, const History& history, int width,
+                               const Place* places, int token, int back) {
+  const Place& place = places[token];
+  return rowAt(rows + static_cast<size_t>(token - place.before) * width, ownHistory(history, place),
+               width, place.position - place.before, place.before - back);
 }
 
 /** Where a block's output y goes: data[t, c] += (gains ? gains[t, c] : scale) * y[t]. */
@@ -148,7 +174,7 @@ REFLECT(HyperMixArgs, residual, norm, down, up, inject, out, gains, tokens, stre
  * and remembers Z.
  */
 struct NgramMixArgs {
-  const Step* step;
+  const Place* places;
   float* residual;
   const float* key;
   const float* value;
@@ -164,7 +190,7 @@ struct NgramMixArgs {
   int32_t dilation;
   float epsilon;
 };
-REFLECT(NgramMixArgs, step, residual, key, value, norm_key, norm_query, norm_conv, conv, history,
+REFLECT(NgramMixArgs, places, residual, key, value, norm_key, norm_query, norm_conv, conv, history,
         tokens, streams, width, taps, dilation, epsilon);
 
 /**
@@ -173,11 +199,11 @@ REFLECT(NgramMixArgs, step, residual, key, value, norm_key, norm_query, norm_con
  *   S = exp(a_j softplus(alpha_j + dt_bias_j)) S;   S += k (sigmoid(beta_j) (v - Sᵀk))ᵀ
  *   out_j = norm(Sᵀq / sqrt(width); norm) * (silu_gate ? silu : sigmoid)(z_j)
  *
- * Every call first advances `state` by the first step->pending updates in `kept`. A deferred call
+ * Every call first advances `state` by the first `pending` updates in `kept`. A deferred call
  * (a decode window) then leaves `state` there and keeps its own updates; any other applies them.
  */
 struct DeltaNetArgs {
-  const Step* step;
+  const Place* places;
   const float* qkv;
   const float* z;
   const float* beta;
@@ -200,8 +226,8 @@ struct DeltaNetArgs {
   int32_t grouped;  // whether the value heads of a key head are neighbours
   float epsilon;
 };
-REFLECT(DeltaNetArgs, step, qkv, z, beta, alpha, conv, dt_bias, a, norm, history, state, kept, out,
-        tokens, deferred, key_heads, heads, width, taps, silu_gate, grouped, epsilon);
+REFLECT(DeltaNetArgs, places, qkv, z, beta, alpha, conv, dt_bias, a, norm, history, state, kept,
+        out, tokens, deferred, key_heads, heads, width, taps, silu_gate, grouped, epsilon);
 
 SHARED int keyHeadOf(const DeltaNetArgs& op, int head) {
   return op.grouped ? head / (op.heads / op.key_heads) : head % op.key_heads;
@@ -236,13 +262,23 @@ REFLECT(Rope, frequencies, pairs, adjacent, magnitude);
 /** kKv8 is a head's signed bytes, then a half scale for each 32 of them. */
 enum KvFormat : int32_t { kKvF32, kKvF16, kKv8 };
 
-/** One vector for each position (or block) and head, `head_bytes` apart. */
+/** A layer's share of each page: for each head in turn, a vector for each position. */
 struct VectorCache {
-  uint8_t* data;
+  uint8_t* data;  // in page 0
   int32_t format;
   int32_t head_bytes;
+  int32_t page_bytes;
 };
-REFLECT(VectorCache, data, format, head_bytes);
+REFLECT(VectorCache, data, format, head_bytes, page_bytes);
+
+SHARED uint8_t* pageOf(const VectorCache& cache, int first_page, unsigned position) {
+  return cache.data + size_t{first_page + position / kPagePositions} * cache.page_bytes;
+}
+
+SHARED uint8_t* vectorAt(const VectorCache& cache, int first_page, unsigned position, int head) {
+  const int index = head * kPagePositions + position % kPagePositions;
+  return pageOf(cache, first_page, position) + index * cache.head_bytes;
+}
 
 /**
  * Chooses what a position attends to: everything if `ratio` is 0. Otherwise block b has the key
@@ -264,13 +300,20 @@ struct Indexer {
 };
 REFLECT(Indexer, q, k, q_norm, k_norm, history, keys, heads, width, ratio, budget);
 
+/** A block's key lies in the page of the block's last position. */
+SHARED uint8_t* blockKeyAt(const Indexer& indexer, int first_page, int block) {
+  const unsigned last = (block + 1) * indexer.ratio - 1;
+  const int index = last % kPagePositions / indexer.ratio;
+  return pageOf(indexer.keys, first_page, last) + index * indexer.keys.head_bytes;
+}
+
 /**
  * Stores rope(norm(k)), v and the indexer's keys. Then, unless `out` is null, for each head:
  *   out_h = softmax(scale rope(norm(q_h)) · keys) values, times sigmoid(gate_h) if `gated`.
  * A gated q holds each head's query, then its gate. A null gain means no norm.
  */
 struct AttentionArgs {
-  const Step* step;
+  const Place* places;
   const float* q;
   const float* k;
   const float* v;
@@ -289,25 +332,25 @@ struct AttentionArgs {
   float scale;
   float epsilon;
 };
-REFLECT(AttentionArgs, step, q, k, v, q_norm, k_norm, rope, keys, values, indexer, out, tokens,
+REFLECT(AttentionArgs, places, q, k, v, q_norm, k_norm, rope, keys, values, indexer, out, tokens,
         heads, kv_heads, width, gated, scale, epsilon);
 
 /** Writes the last of `rows`, as many as fit, to the history. */
 struct RememberArgs {
-  const Step* step;
+  const Place* places;
   const float* rows;
   History history;
   int32_t tokens;
   int32_t width;
 };
-REFLECT(RememberArgs, step, rows, history, tokens, width);
+REFLECT(RememberArgs, places, rows, history, tokens, width);
 
 /**
  * The draft block's input: out[t, c] = norm(embedding[t]; embedding_norm), followed by
  * norm(stream c of rowAt(hidden, history, t - 1); hidden_norm_c). Remembers nothing.
  */
 struct DraftInputArgs {
-  const Step* step;
+  const Place* places;
   const float* embedding;
   const float* hidden;
   const float* embedding_norm;
@@ -319,8 +362,8 @@ struct DraftInputArgs {
   int32_t width;
   float epsilon;
 };
-REFLECT(DraftInputArgs, step, embedding, hidden, embedding_norm, hidden_norm, history, out, tokens,
-        streams, width, epsilon);
+REFLECT(DraftInputArgs, places, embedding, hidden, embedding_norm, hidden_norm, history, out,
+        tokens, streams, width, epsilon);
 
 constexpr int kBuckets = 128;
 constexpr int kBucketDepth = 8;
@@ -334,9 +377,10 @@ struct CandidatesArgs {
   const float* logits;
   int32_t* ids;  // [tokens, kBuckets, kBucketDepth]
   float* best;   // the same shape
+  float* sums;   // [tokens, kBuckets]: over the whole bucket, of exp(logit - its best)
   int32_t tokens;
   int32_t vocabulary;
 };
-REFLECT(CandidatesArgs, logits, ids, best, tokens, vocabulary);
+REFLECT(CandidatesArgs, logits, ids, best, sums, tokens, vocabulary);
 
 }  // namespace moraine

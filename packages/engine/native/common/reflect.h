@@ -1,5 +1,6 @@
 // REFLECT(Struct, fields...) tells TypeScript where a struct's fields lie, so that the layout is
-// written once. It does nothing except in the one file that defines MORAINE_REFLECT.
+// written once. It does nothing except in the one file that defines MORAINE_REFLECT, where a list
+// that misses a field does not compile.
 #pragma once
 
 #ifndef MORAINE_REFLECT
@@ -56,11 +57,12 @@ FieldLayout describeField(const char* name, size_t offset) {
   describeField<decltype(Struct::field)>(#field, offsetof(Struct, field)), \
       __VA_OPT__(MORAINE_MORE_FIELDS MORAINE_CALL(Struct, __VA_ARGS__))
 
-#define REFLECT(Struct, ...)                                                       \
-  template <>                                                                      \
-  inline constexpr const char* kTypeName<Struct> = #Struct;                        \
-  static const StructLayout& k##Struct##Layout = layouts[#Struct] = StructLayout { \
-    sizeof(Struct), { MORAINE_RESCAN(MORAINE_FIELDS(Struct, __VA_ARGS__)) }        \
+#define REFLECT(Struct, ...)                                                               \
+  inline void listsEveryField(Struct& all) { [[maybe_unused]] auto& [__VA_ARGS__] = all; } \
+  template <>                                                                              \
+  inline constexpr const char* kTypeName<Struct> = #Struct;                                \
+  static const StructLayout& k##Struct##Layout = layouts[#Struct] = StructLayout {         \
+    sizeof(Struct), { MORAINE_RESCAN(MORAINE_FIELDS(Struct, __VA_ARGS__)) }                \
   }
 
 #endif

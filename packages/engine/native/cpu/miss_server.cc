@@ -39,19 +39,33 @@ class MissServer::Request {
       if (route < 0 || route >= kMaxWindow * used_) return false;
       const Group* last = experts_ ? &groups_[experts_ - 1] : nullptr;
       if (!last || last->expert != expert || last->misses.size() == kMaxWindow) {
-        groups_[experts_++] = {expert, {i, i}, 0};
+        groups_[experts_++] = {expert, {i, i}, nullptr};
       }
       ++groups_[experts_ - 1].misses.end;
     }
     hidden_items_ = divideUp(bank_->gate.matrix.rows, kHiddenRows);
     output_items_ = divideUp(bank_->down.matrix.rows, kOutputRows);
+    routes_count_ = count;
+    findBlocks();
     return true;
   }
 
-  int experts() const { return experts_; }
+  /** Call as the round closes. Notes which spare buffers now hold which experts. */
+  void account(Served& served) const {
+    ++served.requests;
+    served.routes += routes_count_;
+    served.experts += experts_;
+    served.time += Clock::now() - start_ - read_time_;
+    served.read_bytes += size_t{1} * in_file_count_ * bank_->block_bytes;
+    served.read_time += read_time_;
+    for (int i = 0; i < spares_taken_; ++i) {
+      spares_->blocks[spares_->taken++] = bank_->first_block + groups_[in_file_[i]].expert;
+    }
+  }
 
   /** Tells whether all the outputs are written. */
   bool work() {
+    if (in_file_count_ > 0 && !readFromFile()) return false;
     const Tally hidden = tally(round_, experts_ * hidden_items_);
     const Tally outputs = tally(round_, experts_ * output_items_);
     server_.activation_.work(hidden, thread_, [&](int item) { activate(item); });
@@ -66,22 +80,55 @@ class MissServer::Request {
   struct Group {
     int expert;
     Range misses;
-    uint64_t block;
+    uint8_t* block;
   };
 
-  /**
-   * Call only while holding an item. The GPU is then still waiting, so the host table is in force;
-   * a thread that came late must not look at it.
-   */
-  void readHostTable() {
-    if (std::exchange(located_, true) || !server_.host_table_) return;
-    for (Group& group : std::span(groups_, experts_)) {
-      group.block = server_.host_table_[bank_->first_block + group.expert];
+  /** Every thread comes to the same places, since these tables change only between rounds. */
+  void findBlocks() {
+    const HostTiers& tiers = server_.tiers_;
+    for (SpareBuffers& pool : std::span(tiers.spares, tiers.pools)) {
+      if (pool.block_bytes == bank_->block_bytes) spares_ = &pool;
+    }
+    const int first = spares_ ? spares_->taken : 0, offered = spares_ ? spares_->offered : 0;
+    for (int i = 0; i < experts_; ++i) {
+      Group& group = groups_[i];
+      group.block = reinterpret_cast<uint8_t*>(tiers.host_table[bank_->first_block + group.expert]);
+      if (group.block) continue;
+      group.block = first + spares_taken_ < offered
+                        ? reinterpret_cast<uint8_t*>(spares_->buffers[first + spares_taken_++])
+                        : rowOf(tiers.overflow, in_file_count_, bank_->block_bytes);
+      in_file_[in_file_count_++] = i;
     }
   }
 
+  /** An item is one of an expert's three matrices. Tells whether the round is still open. */
+  bool readFromFile() {
+    const Tally reads = tally(round_, 3 * in_file_count_);
+    server_.reading_.work(reads, thread_, [&](int item) {
+      const ExpertPart* parts[] = {&bank_->gate, &bank_->up, &bank_->down};
+      readPart(groups_[in_file_[item / 3]], *parts[item % 3]);
+    });
+    for (Backoff backoff; !server_.reading_.done(reads); backoff.pause()) {
+      if (server_.round_.load() != round_) return false;
+    }
+    read_time_ = Clock::now() - start_;
+    return true;
+  }
+
+  void readPart(const Group& group, const ExpertPart& part) {
+    const auto copy = reinterpret_cast<CopyFunction>(server_.tiers_.copy_function);
+    const Matrix& matrix = part.matrix;
+    const char* failure =
+        copy(group.block + part.offset, matrix.data + group.expert * part.file_stride,
+             size_t{1} * matrix.rows * matrix.row_bytes);
+    if (!failure) return;
+    const std::lock_guard lock(server_.failure_mutex_);
+    server_.failure_ = failure;
+  }
+
   Expert locate(int group) const {
-    return locateExpert(*bank_, groups_[group].expert, groups_[group].block);
+    const auto block = reinterpret_cast<uint64_t>(groups_[group].block);
+    return locateExpert(*bank_, groups_[group].expert, block);
   }
 
   void activate(int item) {
@@ -89,7 +136,6 @@ class MissServer::Request {
     const Range rows = pieceOf(bank_->gate.matrix.rows, kHiddenRows, item % hidden_items_);
     const Range misses = groups_[group].misses;
     if (std::exchange(current_, group) != group) {
-      readHostTable();
       expert_ = locate(group);
       for (const Matrix* matrix : {&expert_.gate, &expert_.up}) {
         prefetch(rowOf(matrix->data, rows.begin, matrix->row_bytes), kPrefetchDistance);
@@ -121,7 +167,7 @@ class MissServer::Request {
     size_t fetched = 0;
     for (Backoff backoff; !server_.activation_.done(hidden);) {
       if (server_.round_.load() != round_) return false;
-      if (!located_ || ahead.size() == 0) {
+      if (ahead.size() == 0) {
         backoff.pause();
         continue;
       }
@@ -139,7 +185,6 @@ class MissServer::Request {
     const Range rows = pieceOf(bank_->down.matrix.rows, kOutputRows, item % output_items_);
     const Range misses = groups_[group].misses;
     if (std::exchange(current_, group) != group) {
-      readHostTable();
       expert_ = locate(group);
       prefetch(rowOf(expert_.down.data, rows.begin, expert_.down.row_bytes), kPrefetchDistance);
       for (int i = 0; i < misses.size(); ++i) prepareHidden(i, misses.begin + i);
@@ -158,16 +203,23 @@ class MissServer::Request {
   const Desk& desk_;
   const int thread_;
   const uint64_t round_;
+  const Clock::time_point start_ = Clock::now();
+  Microseconds read_time_{0};
 
   const ExpertBank* bank_ = nullptr;
   int used_ = 0;
+  int routes_count_ = 0;
   int experts_ = 0;
   int hidden_items_ = 0;  // of one expert
   int output_items_ = 0;
   int routes_[kMaxRoutes];
   Group groups_[kMaxRoutes];
-  bool located_ = false;
   bool prepared_[kMaxWindow] = {};
+
+  int in_file_[kMaxRoutes];  // the groups to read; the first `spares_taken_` go to spare buffers
+  int in_file_count_ = 0;
+  int spares_taken_ = 0;
+  SpareBuffers* spares_ = nullptr;
 
   int current_ = -1;  // the group that the next three describe
   Expert expert_;
@@ -176,12 +228,13 @@ class MissServer::Request {
 };
 
 MissServer::MissServer(const Kernels& kernels, int threads, HandOff hand_off,
-                       std::vector<ExpertBank> banks, const uint64_t* host_table)
+                       std::vector<ExpertBank> banks, HostTiers tiers)
     : kernels_(kernels),
       hand_off_(hand_off),
       banks_(std::move(banks)),
-      host_table_(host_table),
+      tiers_(tiers),
       desks_(threads),
+      reading_(threads),
       activation_(threads),
       projection_(threads) {
   for (const ExpertBank& bank : banks_) {
@@ -216,7 +269,6 @@ bool MissServer::poll(int thread) {
   if (ticket == std::atomic_ref(mailbox.served).load()) return false;
 
   // The GPU replaces a request only once it is answered, so a copy is whole if its round is open.
-  const Clock::time_point start = Clock::now();
   Request request(*this, thread, round);
   const bool valid = request.read(mailbox);
   std::atomic_thread_fence(std::memory_order_acquire);
@@ -225,10 +277,8 @@ bool MissServer::poll(int thread) {
   desks_[thread].seen = round;
   if (!request.work()) return true;
   close(round, [&] {
+    request.account(served_);
     std::atomic_ref(mailbox.served).store(ticket, std::memory_order_release);
-    ++served_.requests;
-    served_.experts += request.experts();
-    served_.time += Clock::now() - start;
   });
   return true;
 }
@@ -241,6 +291,8 @@ Served MissServer::finish() {
     std::atomic_ref(mailbox.served).store(std::atomic_ref(mailbox.posted).load());
   };
   for (Backoff backoff; !close(round_.load() | 1, collect);) backoff.pause();
+  const std::lock_guard lock(failure_mutex_);
+  total.failure = std::exchange(failure_, {});
   return total;
 }
 

@@ -45,13 +45,11 @@ void Pool::submit(Job job) {
   wake();
 }
 
-void Pool::attach(HandOff hand_off, std::vector<ExpertBank> banks, const uint64_t* host_table) {
+void Pool::attach(HandOff hand_off, std::vector<ExpertBank> banks, HostTiers tiers) {
   if (serving_.load()) throw std::logic_error("the pool cannot attach a mailbox while it serves");
-  for (const Visit& visit : visits_) {
-    for (Backoff backoff; visit.active.load();) backoff.pause();
-  }
-  server_ = std::make_unique<MissServer>(kernels_, team_.threads(), hand_off, std::move(banks),
-                                         host_table);
+  for (Backoff backoff; busy();) backoff.pause();
+  server_ =
+      std::make_unique<MissServer>(kernels_, team_.threads(), hand_off, std::move(banks), tiers);
 }
 
 void Pool::serve() {
@@ -61,6 +59,10 @@ void Pool::serve() {
 }
 
 Served Pool::rest() { return serving_.exchange(false) ? server_->finish() : Served{}; }
+
+bool Pool::busy() const {
+  return std::ranges::any_of(visits_, [](const Visit& visit) { return visit.active.load(); });
+}
 
 void Pool::loop(int thread) {
   nameThisThread("moraine-cpu");

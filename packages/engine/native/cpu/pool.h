@@ -20,9 +20,11 @@ class Pool {
   const Kernels& kernels() const { return kernels_; }
   void submit(Job job);
 
-  void attach(HandOff hand_off, std::vector<ExpertBank> banks, const uint64_t* host_table);
+  void attach(HandOff hand_off, std::vector<ExpertBank> banks, HostTiers tiers);
   void serve();
   Served rest();
+  /** Whether a thread may still be at work on a request, as after a time-out. */
+  bool busy() const;
 
  private:
   void loop(int thread);

@@ -19,7 +19,7 @@ struct Visible {
 
   SHARED Visible(const AttentionLaunch& a, int token) {
     const Indexer& indexer = a.op.indexer;
-    const int position = a.op.step->position + a.first + token;
+    const int position = a.op.places[a.first + token].position;
     const int blocks = competingBlocks(indexer, position);
     chosen = rowOf(a.chosen, token, indexer.budget);
     ratio = indexer.ratio;
@@ -100,6 +100,7 @@ SHARED void attend(const AttentionLaunch& a) {
   const int token = blockIdx.x, kv_head = blockIdx.y, split = blockIdx.z;
   const int group = op.heads / op.kv_heads;
   const Visible visible(a, token);
+  const int first_page = op.places[a.first + token].first_page;
   awaitInputs();
   int upcoming = visible[16 * split + laneId() % 16];
   uint4(*queries)[kWidth / 32][32] = reinterpret_cast<uint4(*)[kWidth / 32][32]>(dynamicShared());
@@ -115,17 +116,17 @@ SHARED void attend(const AttentionLaunch& a) {
   for (int first = 16 * split; a.splits > 1 && first < min(visible.count, 64 * a.splits);
        first += 16 * a.splits) {
     const VectorCache& cache = laneId() < 16 ? op.keys : op.values;
-    const uint8_t* vector = vectorAt(cache, visible[first + laneId() % 16] * op.kv_heads + kv_head);
+    const uint8_t* vector = vectorAt(cache, first_page, visible[first + laneId() % 16], kv_head);
     for (int i = 0; i < cache.head_bytes; i += 64) prefetchLine(vector + i);
   }
 
   RunningSoftmax<kWidth> softmax;
   awaitCopyGroups<0>();
   for (int first = 16 * split; first < visible.count; first += 16 * a.splits) {
-    const int own = upcoming * op.kv_heads + kv_head;
+    const int own = upcoming;
     upcoming = visible[first + 16 * a.splits + laneId() % 16];
     const auto vector = [&](const VectorCache& cache, int i) -> const uint8_t* {
-      return vectorAt(cache, __shfl_sync(kAllLanes, own, i));
+      return vectorAt(cache, first_page, __shfl_sync(kAllLanes, own, i), kv_head);
     };
     const int p = 2 * mmaPlace();
     const uint8_t* const keys[2] = {vector(op.keys, mmaGroup()), vector(op.keys, mmaGroup() + 8)};
@@ -184,19 +185,17 @@ KERNEL(attention_finish, AttentionLaunch, 256) {
          outputOf(a, row, i, sum, a.totals[2 * row + 1]));
 }
 
-constexpr int kSplits = 64;
-
 /**
- * out, from kSplits splits. Grid: tokens × heads × groups of 64 entries. Half a warp takes those
- * entries of four splits.
+ * out, from kWindowSplits splits. Grid: tokens × heads × groups of 64 entries. Half a warp takes
+ * those entries of four splits.
  */
-KERNEL(attention_merge, AttentionLaunch, 4 * kSplits) {
-  __shared__ float4 sums[kSplits / 4][16];
+KERNEL(attention_merge, AttentionLaunch, 4 * kWindowSplits) {
+  __shared__ float4 sums[kWindowSplits / 4][16];
   const unsigned groups = a.op.width / 64, row = blockIdx.x / groups;
   const int i = blockIdx.x % groups * 64 + threadIdx.x % 16 * 4, first = threadIdx.x / 16 * 4;
   const int token = row / a.op.heads, head = row % a.op.heads;
-  const float* totals = a.totals + 2 * kSplits * row;
-  const float* partials = rowOf(a.partials, kSplits * row + first, a.op.width) + i;
+  const float* totals = a.totals + 2 * kWindowSplits * row;
+  const float* partials = rowOf(a.partials, kWindowSplits * row + first, a.op.width) + i;
   awaitInputs();
   float4 parts[4];
   UNROLL for (int j = 0; j < 4; ++j) parts[j] = load4(partials + j * a.op.width);
@@ -211,7 +210,7 @@ KERNEL(attention_merge, AttentionLaunch, 4 * kSplits) {
   const float total = laneSum(fmaf(two.y, fades[0], two.w * fades[1]));
   __syncthreads();
   if (warpId() > 0) return;
-  UNROLL for (int j = 1; j < kSplits / 4; ++j) sum = fma4(sums[j][laneId() % 16], 1.0f, sum);
+  UNROLL for (int j = 1; j < kWindowSplits / 4; ++j) sum = fma4(sums[j][laneId() % 16], 1.0f, sum);
   const float4 result = outputOf(a, row, i, sum, total);
   storeActivation(a.out, a.first + token, head * a.op.width + i, result, laneId() < 16);
 }

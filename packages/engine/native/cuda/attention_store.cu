@@ -48,8 +48,8 @@ struct Vector {
     __syncwarp();
   }
 
-  SHARED void store(const VectorCache& cache, size_t index) const {
-    storeVector(vectorAt(cache, index), cache.format, values, width);
+  SHARED void store(const VectorCache& cache, uint8_t* vector) const {
+    storeVector(vector, cache.format, values, width);
   }
 
   SHARED void store(uint16_t* halves, size_t index) const {
@@ -60,11 +60,12 @@ struct Vector {
 /** Stores the key of the block that this token completes, if it does. */
 SHARED void storeBlockKey(const Vector& key, const AttentionArgs& op, int token) {
   const Indexer& indexer = op.indexer;
-  const int start = op.step->position, position = start + token;
+  const Place& place = op.places[token];
+  const int position = place.position;
   // A longer pass would overwrite rows that others still read; it remembers them afterwards.
   if (op.tokens <= kMaxWindow) {
     key.load(rowOf(indexer.k, token, key.width));
-    float* row = historyRow(indexer.history, position, key.width);
+    float* row = historyRow(indexer.history, place, key.width);
     for (int i = laneId(); i < key.width; i += 32) row[i] = key.values[i];
   }
   if ((position + 1) % indexer.ratio != 0) return;
@@ -72,15 +73,15 @@ SHARED void storeBlockKey(const Vector& key, const AttentionArgs& op, int token)
   if (const int i = 4 * laneId(); i < key.width) {
     float4 sum{};
 #pragma unroll 4
-    for (int t = token + 1 - indexer.ratio; t <= token; ++t) {
-      const float* row = rowAt(indexer.k, indexer.history, key.width, start, t);
+    for (int back = indexer.ratio - 1; back >= 0; --back) {
+      const float* row = earlierRow(indexer.k, indexer.history, key.width, op.places, token, back);
       sum = fma4(load4(row + i), 1.0f / indexer.ratio, sum);
     }
     store4(key.values + i, sum);
   }
   __syncwarp();
   key.normAndTurn(indexer.k_norm, op, position + 1 - indexer.ratio);
-  key.store(indexer.keys, position / indexer.ratio);
+  key.store(indexer.keys, blockKeyAt(indexer, place.first_page, position / indexer.ratio));
 }
 
 /** The vectors are, in order: keys, values, the block key, queries, the indexer's queries. */
@@ -94,7 +95,8 @@ KERNEL(attention_store, AttentionLaunch, 32 * kWarps) {
     if (indexer.ratio) prefetch(indexer.q_norm, 4 * indexer.width);
     prefetch(op.rope.frequencies, 4 * op.rope.pairs);
   }
-  const int token = blockIdx.x, position = op.step->position + token;
+  const int token = blockIdx.x, position = op.places[token].position;
+  const int first_page = op.places[token].first_page;
   awaitInputs();
   const Vector vector{values[warpId()], op.width}, index_vector{values[warpId()], indexer.width};
 
@@ -104,7 +106,8 @@ KERNEL(attention_store, AttentionLaunch, 32 * kWarps) {
     const int head = unit % op.kv_heads;
     vector.load(rowOf(is_key ? op.k : op.v, token * op.kv_heads + head, op.width));
     if (is_key) vector.normAndTurn(op.k_norm, op, position);
-    vector.store(is_key ? op.keys : op.values, position * op.kv_heads + head);
+    const VectorCache& cache = is_key ? op.keys : op.values;
+    vector.store(cache, vectorAt(cache, first_page, position, head));
   } else if ((unit -= 2 * op.kv_heads) == 0) {
     if (indexer.ratio) storeBlockKey(index_vector, op, token);
   } else if (!op.out) {

@@ -77,6 +77,7 @@ SHARED float4 finishHead(const float* read, int width, float epsilon, Gate gate)
 template <int kWidth>
 struct StateTile {
   const DeltaNetArgs& op;
+  const Place place;  // of the sequence's first token
   const int head;
   const int thread;  // among the head's width² / 32
   static constexpr int kLanes = kWidth / 16;
@@ -86,17 +87,17 @@ struct StateTile {
   SHARED int key(int i) const { return 4 * (thread % kLanes + kLanes * i); }
   SHARED bool leads() const { return thread % kLanes == 0; }
   SHARED float4* stored(int i) const {
-    float* row = rowOf(op.state, head * kWidth + value + i / 4, kWidth);
+    float* row = rowOf(ownState(op.state, place), head * kWidth + value + i / 4, kWidth);
     return reinterpret_cast<float4*>(row + key(i % 4));
   }
   SHARED float* kept(int token) const {
-    return rowOf(op.kept, head * kMaxWindow + token, 2 * kWidth + 4);
+    return rowOf(ownState(op.kept, place), head * kMaxWindow + token, 2 * kWidth + 4);
   }
 
   /** Loads the state, and applies the updates that the last window left pending. */
   SHARED void load() {
     UNROLL for (int i = 0; i < 8; ++i) entries[i / 4][i % 4] = __ldcs(stored(i));
-    for (int token = 0; token < op.step->pending; ++token) {
+    for (int token = 0; token < place.pending; ++token) {
       const float* k = kept(token);
       update(k, k[2 * kWidth], {k[kWidth + value], k[kWidth + value + 1]});
     }
@@ -139,6 +140,7 @@ template <int kWidth>
 struct Convolution {
   const DeltaNetArgs& op;
   const Units& units;
+  const float* qkv;  // of the sequence's tokens
 
   SHARED float* weights(int tap, int role) const {
     return dynamicShared<float>() + (3 * tap + role) * kWidth;
@@ -146,17 +148,17 @@ struct Convolution {
   /** The input `back` positions before the window. */
   SHARED float* earlier(int back, int role) const { return weights(op.taps + back - 1, role); }
 
-  SHARED void load(int position) const {
+  SHARED void load(const Place& place) const {
     for (int i = threadIdx.x; i < 3 * kWidth; i += blockDim.x) {
       const int channel = units.of(i / kWidth) * kWidth + i % kWidth;
 #pragma unroll 1
       for (int tap = 0; tap < op.taps; ++tap) {
         copyAsyncFloat(weights(tap, 0) + i, op.conv + channel * op.taps + tap);
-        if (tap > position) {
+        if (tap > place.position) {
           earlier(tap, 0)[i] = 0.0f;
         } else if (tap > 0) {
           copyAsyncFloat(earlier(tap, 0) + i,
-                         historyRow(op.history, position - tap, channelsOf(op)) + channel);
+                         historyRow(op.history, place, channelsOf(op), tap) + channel);
         }
       }
     }
@@ -167,41 +169,44 @@ struct Convolution {
     const int unit = units.of(role), i = 4 * laneId();
     convolve(out, op, unit, [&](int tap) {
       const int t = token + 1 + tap - op.taps;
-      const float* u = t < 0 ? earlier(-t, role) : op.qkv + t * channelsOf(op) + unit * kWidth;
+      const float* u = t < 0 ? earlier(-t, role) : qkv + t * channelsOf(op) + unit * kWidth;
       return load4(u + i) * load4(weights(tap, role) + i);
     });
   }
 };
 
-/** Grid: heads, of width² / 32 threads. The state moves while the projections still run. */
+/** Grid: (heads, sequences), of width² / 32 threads. The state moves while the projections still
+ * run. */
 template <int kWidth>
 SHARED void window(const DeltaNetArgs& a, const Activations& out) {
   constexpr int kWarps = kWidth * kWidth / 32 / 32;
   __shared__ __align__(16) float mixed[kMaxWindow][4][kWidth];  // q, k, v, the gate
   __shared__ __align__(16) float outputs[kMaxWindow][kWidth];
   __shared__ Rates rates[kMaxWindow];
-  const int head = blockIdx.x, position = a.step->position, i = 4 * laneId();
+  const int head = blockIdx.x, i = 4 * laneId();
+  const int tokens = gridDim.y > 1 ? 1 : a.tokens, first = blockIdx.y;
+  const Place place = a.places[first];
   const Units units(a, head);
-  const Convolution<kWidth> convolution{a, units};
-  convolution.load(position);
+  const Convolution<kWidth> convolution{a, units, rowOf(a.qkv, first, channelsOf(a))};
+  convolution.load(place);
   if (threadIdx.x < 3) {
     const float* constants = threadIdx.x == 0 ? a.norm : threadIdx.x == 1 ? a.a : a.dt_bias;
     prefetch(constants, 4 * (threadIdx.x == 0 ? kWidth : a.heads));
   }
-  StateTile<kWidth> state{a, head, static_cast<int>(threadIdx.x)};
+  StateTile<kWidth> state{a, place, head, static_cast<int>(threadIdx.x)};
   state.load();
   state.store();
   awaitCopyGroups<0>();
   awaitInputs();
 
 #pragma unroll 1
-  for (int task = warpId(); task < 4 * a.tokens; task += kWarps) {
+  for (int task = warpId(); task < 4 * tokens; task += kWarps) {
     const int token = task / 4, role = task % 4;
     if (role < 3) {
       convolution.apply(mixed[token][role], token, role);
     } else if (i < kWidth) {
-      const float4 gate = gateOf(a, token, head, i);
-      const Rates own = ratesOf(a, token, head);
+      const float4 gate = gateOf(a, first + token, head, i);
+      const Rates own = ratesOf(a, first + token, head);
       store4(mixed[token][role] + i, gate);
       if (i == 0) rates[token] = own;
     }
@@ -209,7 +214,7 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
   __syncthreads();
 
 #pragma unroll 1
-  for (int token = 0; token < a.tokens; ++token) {
+  for (int token = 0; token < tokens; ++token) {
     const auto& [q, k, v, gate] = mixed[token];
     const float2 correction = state.advance(k, v + state.value, rates[token]);
     const float2 output = state.read(q);
@@ -222,18 +227,18 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
 
   // The same tasks again: the gate's warp finishes the head, and the others leave their records.
 #pragma unroll 1
-  for (int task = warpId(); task < 4 * a.tokens; task += kWarps) {
+  for (int task = warpId(); task < 4 * tokens; task += kWarps) {
     const int token = task / 4, role = task % 4;
     if (role == 3) {
       const float4 result = finishHead(outputs[token], kWidth, a.epsilon, [&](int entry) {
         return load4(mixed[token][role] + entry);
       });
-      storeActivation(out, token, head * kWidth + i, result, i < kWidth);
+      storeActivation(out, first + token, head * kWidth + i, result, i < kWidth);
     } else if (i < kWidth) {
       const int channel = units.of(role) * kWidth + i;
       if (role == 2 || leadsKeyHead(a, units)) {
-        store4(historyRow(a.history, position + token, channelsOf(a)) + channel,
-               load4(a.qkv + token * channelsOf(a) + channel));
+        store4(historyRow(a.history, place, channelsOf(a), -token) + channel,
+               load4(convolution.qkv + token * channelsOf(a) + channel));
       }
       if (role == 1) store4(state.kept(token) + i, load4(mixed[token][role] + i));
       if (role == 0 && i == 0) state.kept(token)[2 * kWidth] = rates[token].decay;
@@ -245,13 +250,13 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
 KERNEL(delta_prepare, DeltaPrefillLaunch, 512) {
   awaitInputs();
   const DeltaNetArgs& op = a.op;
-  const int token = blockIdx.x, position = op.step->position;
+  const int token = blockIdx.x;
   float* mixed = rowOf(a.mixed, token, channelsOf(op));
   for (int unit = warpId(); unit < 2 * op.key_heads + op.heads; unit += warpCount()) {
     const int channel = unit * op.width + 4 * laneId();
     convolve(mixed + unit * op.width, op, unit, [&](int tap) {
       const float* row =
-          rowAt(op.qkv, op.history, channelsOf(op), position, token + 1 + tap - op.taps);
+          earlierRow(op.qkv, op.history, channelsOf(op), op.places, token, op.taps - 1 - tap);
       const float* w = op.conv + channel * op.taps + tap;
       const float4 weights{w[0], w[op.taps], w[2 * op.taps], w[3 * op.taps]};
       return load4((row ? row : op.qkv) + channel) * weights * (row ? 1.0f : 0.0f);
@@ -298,7 +303,8 @@ SHARED void scan(const DeltaPrefillLaunch& a) {
     closeCopyGroup();
   };
   load(0);
-  StateTile<kWidth> state{op, head, static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x)};
+  StateTile<kWidth> state{op, *op.places, head,
+                          static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x)};
   state.load();
   for (int first = 0; first < op.tokens; first += kScanTokens) {
     awaitCopyGroups<0>();
@@ -321,15 +327,12 @@ SHARED void scan(const DeltaPrefillLaunch& a) {
   state.store();
 }
 
-#define MORAINE_DELTA_KERNELS(width)                                      \
-  KERNEL(delta_window_##width, DeltaWindowLaunch, width* width / 32, 2) { \
-    window<width>(a.op, a.out);                                           \
-  }                                                                       \
-  KERNEL(delta_scan_##width, DeltaPrefillLaunch, width) { scan<width>(a); }
-
-MORAINE_DELTA_KERNELS(32)
-MORAINE_DELTA_KERNELS(64)
-MORAINE_DELTA_KERNELS(128)
+KERNEL(delta_window_32, DeltaWindowLaunch, 32, 2) { window<32>(a.op, a.out); }
+KERNEL(delta_window_64, DeltaWindowLaunch, 128, 2) { window<64>(a.op, a.out); }
+KERNEL(delta_window_128, DeltaWindowLaunch, 512, 2) { window<128>(a.op, a.out); }
+KERNEL(delta_scan_32, DeltaPrefillLaunch, 32) { scan<32>(a); }
+KERNEL(delta_scan_64, DeltaPrefillLaunch, 64) { scan<64>(a); }
+KERNEL(delta_scan_128, DeltaPrefillLaunch, 128) { scan<128>(a); }
 
 /** Norms and gates `out` in place. Grid: tokens; the warps share out the heads. */
 KERNEL(delta_finish, DeltaPrefillLaunch, 512) {

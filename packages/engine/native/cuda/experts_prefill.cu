@@ -9,7 +9,7 @@
 namespace moraine {
 
 constexpr int kThreads = 128;
-constexpr int kRoutes = 64;
+constexpr int kRoutes = kLongTileRoutes;
 constexpr int kDepth = 256;
 constexpr int kResultStride = kThreads + 4;
 

@@ -5,7 +5,7 @@
 
 namespace moraine {
 
-constexpr int kRoutes = 4;
+constexpr int kRoutes = kShortTileRoutes;
 
 /** Where in the order a tile's route t is: past its end, the last one again. */
 SHARED int entryOf(const ExpertTile& tile, int t) { return tile.first + min(t, tile.count - 1); }
@@ -48,24 +48,6 @@ KERNEL(experts_down_short, ExpertsShortLaunch, kMostThreads, 3) {
   rows.multiply<kRoutes>([&](int t, int row, float result) {
     if (t < tile.count) outputs[t][row] = result;
   });
-}
-
-/** One thread. The host sets `done` also if the CPU fails. */
-KERNEL(await_answers, AnswersArgs, 32) {
-  awaitInputs();
-  while (!*const_cast<const volatile int32_t*>(a.done)) {
-  }
-}
-
-/** Brings what the CPU computed. Grid: its routes. */
-KERNEL(take_answers, AnswersArgs, 256) {
-  awaitInputs();
-  const float4* answer = reinterpret_cast<const float4*>(rowOf(a.answers, blockIdx.x, a.width));
-  float* output = rowOf(a.outputs, __ldcv(&a.misses[blockIdx.x].route), a.width);
-#pragma unroll 4
-  for (int i = threadIdx.x; i < a.width / 4; i += blockDim.x) {
-    store4(output + 4 * i, __ldcv(answer + i));
-  }
 }
 
 }  // namespace moraine

@@ -8,20 +8,22 @@ namespace moraine {
 constexpr int kMaxWidth = 128;
 
 /**
- * scores[t, b]. Grid: (any number of blocks, any number of groups of tokens). A warp holds 16 block
- * keys and passes the tokens over them, with a token's heads (up to eight) as the columns.
+ * scores[t, b]. Grid: (any number of blocks, groups of one sequence's tokens). A warp holds 16
+ * block keys and passes the tokens over them, with a token's heads (up to eight) as the columns.
  */
 KERNEL(index_scores, AttentionLaunch, 128) {
   const Indexer& indexer = a.op.indexer;
   const int first = blockIdx.y * a.count / gridDim.y, end = (blockIdx.y + 1) * a.count / gridDim.y;
-  const int blocks = competingBlocks(indexer, a.op.step->position + a.first + end - 1);
+  const Place last = a.op.places[a.first + end - 1];
+  const int blocks = competingBlocks(indexer, last.position);
   awaitInputs();
   for (int tile = threadInGrid() / 32 * 16; tile < blocks; tile += gridDim.x * warpCount() * 16) {
     uint4 keys[2][kMaxWidth / 32] = {};
     UNROLL for (int i = 0; i < 2 * kMaxWidth / 32; ++i) {
       const int entry = i / 2 * 32 + 8 * mmaPlace();
       if (entry >= indexer.width) continue;
-      const uint8_t* key = vectorAt(indexer.keys, min(tile + i % 2 * 8 + mmaGroup(), blocks - 1));
+      const uint8_t* key =
+          blockKeyAt(indexer, last.first_page, min(tile + i % 2 * 8 + mmaGroup(), blocks - 1));
       keys[i % 2][i / 2] = loadEight<kKvF16>(key, indexer.width, entry);
     }
 #pragma unroll 2
@@ -88,7 +90,7 @@ SHARED Threshold findThreshold(const uint32_t* keys, int count, int wanted) {
 /** chosen[t]. Grid: tokens. Scores are not negative, so their bits sort as they do. */
 KERNEL(index_choose, AttentionLaunch, kChooseThreads) {
   const Indexer& indexer = a.op.indexer;
-  const int blocks = competingBlocks(indexer, a.op.step->position + a.first + blockIdx.x);
+  const int blocks = competingBlocks(indexer, a.op.places[a.first + blockIdx.x].position);
   awaitInputs();
   if (blocks == 0) return;
   const auto* keys = reinterpret_cast<const uint32_t*>(rowOf(a.scores, blockIdx.x, a.max_blocks));

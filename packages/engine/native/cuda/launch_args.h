@@ -81,13 +81,14 @@ struct RouteJob {
   int32_t next;   // the fetched expert's next route, or -1
   int32_t on_cpu;
 };
+REFLECT(RouteJob, source, keep, next, on_cpu);
 
 struct RoutePlan {
   RouteJob jobs[kMaxRoutes];
   uint32_t ticket;   // of the latest request to the CPU
   int32_t given_up;  // whether a wait has timed out
 };
-REFLECT(RoutePlan, ticket);
+REFLECT(RoutePlan, jobs, ticket, given_up);
 
 /**
  * One of an expert's matrices. It takes `blocks` blocks, whose warps take `warp_rows` rows at a
@@ -151,7 +152,11 @@ struct HyperPrefillLaunch {
 };
 REFLECT(HyperPrefillLaunch, op, normed, low, activated, gates);
 
-/** Up to 64 routes to one expert: `count` entries of `order`, from `first`. */
+/** The most routes of a tile, in a long and in a short prompt. */
+constexpr int kLongTileRoutes = 64;
+constexpr int kShortTileRoutes = 4;
+
+/** Some routes to one expert: `count` entries of `order`, from `first`. */
 struct ExpertTile {
   const uint8_t* block;
   int32_t first;
@@ -172,13 +177,12 @@ REFLECT(ExpertsPrefillLaunch, op, x, order, tiles, hidden, outputs, shared);
 
 /** The outputs of MissedExpertsArgs, on their way to the GPU. */
 struct AnswersArgs {
-  const int32_t* done;
   const Miss* misses;
   const float* answers;  // in pinned RAM
   float* outputs;        // a row for each route
   int32_t width;
 };
-REFLECT(AnswersArgs, done, misses, answers, outputs, width);
+REFLECT(AnswersArgs, misses, answers, outputs, width);
 
 /** Like ExpertsPrefillLaunch, in the arithmetic of a window. A tile has up to four routes. */
 struct ExpertsShortLaunch {
@@ -207,6 +211,9 @@ struct NgramLaunch {
   float* normed;   // Z
 };
 REFLECT(NgramLaunch, op, matches, normed);
+
+/** In a window, so many warps share the positions of each token and key head. */
+constexpr int kWindowSplits = 64;
 
 /** The kernels after the first work on `count` tokens from `first`, to bound their scratch. */
 struct AttentionLaunch {

@@ -41,8 +41,8 @@ KERNEL(ngram_add, NgramLaunch, 1024) {
     float sum = 0.0f;
 #pragma unroll 4
     for (int tap = 0; tap < op.taps; ++tap) {
-      const float* z = rowAt(a.normed, op.history, op.streams * op.width, op.step->position,
-                             token - op.dilation * (op.taps - 1 - tap));
+      const float* z = earlierRow(a.normed, op.history, op.streams * op.width, op.places, token,
+                                  op.dilation * (op.taps - 1 - tap));
       sum = fmaf(op.conv[(offset + i) * op.taps + tap], z ? z[offset + i] : 0.0f, sum);
     }
     rowOf(op.residual, blockIdx.x, op.width)[i] +=

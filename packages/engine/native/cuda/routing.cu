@@ -1,13 +1,11 @@
 // The first and the last step of ExpertsArgs: choosing a token's experts, and summing their
-// outputs. In a decode window these are also the GPU's two ends of the hand-off to the CPU.
+// outputs. The GPU's two ends of the hand-off to the CPU are here too.
 
 #include "threads.cuh"
 
 namespace moraine {
 
-constexpr int kMaxExperts = 1024;
 constexpr int kRouteThreads = 32 * kMaxWindow;
-constexpr uint64_t kWaitLimitNanoseconds = 20'000'000'000;
 static_assert(kMaxRoutes <= kRouteThreads);
 
 /**
@@ -200,15 +198,27 @@ KERNEL(route_window, ExpertsWindowLaunch, kRouteThreads) {
 }
 
 /** One thread waits for the CPU's answer. After one time-out no later layer waits again. */
-SHARED void awaitAnswer(RoutePlan* plan, Mailbox* mailbox) {
+SHARED void awaitAnswer(RoutePlan* plan, const HandOff& hand_off) {
   if (plan->given_up) return;
+  Mailbox* mailbox = hand_off.mailbox;
   const uint32_t ticket = plan->ticket;
   const uint64_t start = nanoseconds();
   while (*const_cast<volatile uint32_t*>(&mailbox->served) != ticket) {
-    if (nanoseconds() - start > kWaitLimitNanoseconds) {
+    if (nanoseconds() - start > hand_off.wait_milliseconds * uint64_t{1'000'000}) {
       mailbox->timed_out = plan->given_up = 1;
       return;
     }
+  }
+}
+
+/** Brings what the CPU computed of a prefill chunk. Grid: its routes. */
+KERNEL(take_answers, AnswersArgs, 256) {
+  awaitInputs();
+  const auto* answer = reinterpret_cast<const float4*>(rowOf(a.answers, blockIdx.x, a.width));
+  float* output = rowOf(a.outputs, __ldcv(&a.misses[blockIdx.x].route), a.width);
+#pragma unroll 4
+  for (int i = threadIdx.x; i < a.width / 4; i += blockDim.x) {
+    store4(output + 4 * i, __ldcv(answer + i));
   }
 }
 
@@ -234,7 +244,7 @@ KERNEL(combine_window, ExpertsWindowLaunch, 256) {
   // What the CPU computed crosses the link while the GPU's own experts finish.
   float outputs[kMaxUsed] = {};
   if (on_cpu) {
-    if (threadIdx.x == 0) awaitAnswer(a.plan, a.hand_off.mailbox);
+    if (threadIdx.x == 0) awaitAnswer(a.plan, a.hand_off);
     __syncthreads();
     const float* answers = a.hand_off.outputs + first * width + i;
     UNROLL for (int k = 0; k < kMaxUsed; ++k) {

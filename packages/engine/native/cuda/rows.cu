@@ -23,8 +23,7 @@ KERNEL(norm_rows, NormArgs, 256) {
 KERNEL(draft_input, DraftInputArgs, 256) {
   awaitInputs();
   const int token = blockIdx.x / a.streams, offset = blockIdx.x % a.streams * a.width;
-  const float* hidden =
-      rowAt(a.hidden, a.history, a.streams * a.width, a.step->position, token - 1);
+  const float* hidden = earlierRow(a.hidden, a.history, a.streams * a.width, a.places, token, 1);
   float* out = rowOf(a.out, blockIdx.x, 2 * a.width);
   normRow(out, rowOf(a.embedding, token, a.width), a.embedding_norm, a.width, a.epsilon);
   normRow(out + a.width, hidden ? hidden + offset : nullptr, a.hidden_norm + offset, a.width,
@@ -59,7 +58,7 @@ KERNEL(remember, RememberArgs, 256) {
   awaitInputs();
   const int token = a.tokens - 1 - blockIdx.y, i = threadInGrid();
   if (i >= a.width) return;
-  historyRow(a.history, a.step->position + token, a.width)[i] = rowOf(a.rows, token, a.width)[i];
+  historyRow(a.history, a.places[token], a.width)[i] = rowOf(a.rows, token, a.width)[i];
 }
 
 /** Grid: (buckets, tokens). The bucket waits in shared memory, and each round takes its best. */
@@ -79,6 +78,7 @@ KERNEL(candidates, CandidatesArgs, 256) {
     return uint2{key, __reduce_min_sync(kAllLanes, own.x == key ? own.y : ~0u)};
   };
   uint2 last{~0u, 0};
+  float top = 0.0f;
   for (int round = 0; round < kBucketDepth; ++round) {
     uint2 own{0, ~0u};
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
@@ -90,11 +90,16 @@ KERNEL(candidates, CandidatesArgs, 256) {
     if (laneId() == 0) leaders[round % 2][warpId()] = own;
     __syncthreads();
     last = warpBest(leaders[round % 2][laneId() % 8]);
+    if (round == 0) top = valueOfKey(last.x);
     if (threadIdx.x > 0) continue;
     const int place = (blockIdx.y * kBuckets + blockIdx.x) * kBucketDepth + round;
     a.ids[place] = last.y == ~0u ? -1 : static_cast<int>(last.y * kBuckets + blockIdx.x);
     a.best[place] = last.y == ~0u ? -INFINITY : bucket[last.y];
   }
+  float sum = 0.0f;
+  for (int i = threadIdx.x; i < count; i += blockDim.x) sum += __expf(bucket[i] - top);
+  sum = blockSum(sum);
+  if (threadIdx.x == 0) a.sums[blockIdx.y * kBuckets + blockIdx.x] = sum;
 }
 
 /**

@@ -12,7 +12,6 @@
 namespace moraine {
 
 constexpr uint32_t kAllLanes = 0xffffffff;
-constexpr int kMaxStreams = 8;
 
 SHARED int laneId() { return threadIdx.x % 32; }
 SHARED int warpId() { return threadIdx.x / 32; }
@@ -213,8 +212,9 @@ SHARED void addToResidual(const Residual& residual, int width, int token, int i,
   }
 }
 
-SHARED float* historyRow(const History& history, int position, int width) {
-  return rowOf(history.rows, position % history.length, width);
+/** The row of the token at `place`, or of one `back` positions before it. */
+SHARED float* historyRow(const History& history, const Place& place, int width, int back = 0) {
+  return rowOf(ownState(history.rows, place), (place.position - back) % history.length, width);
 }
 
 }  // namespace moraine

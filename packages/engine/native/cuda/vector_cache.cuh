@@ -5,10 +5,6 @@
 
 namespace moraine {
 
-SHARED uint8_t* vectorAt(const VectorCache& cache, size_t index) {
-  return rowOf(cache.data, index, cache.head_bytes);
-}
-
 /** One warp stores `width` values, a multiple of 32. */
 SHARED void storeVector(uint8_t* vector, int format, const float* values, int width) {
   for (int i = laneId(); i < width; i += 32) {

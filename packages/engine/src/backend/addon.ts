@@ -41,23 +41,41 @@ export interface Gather {
   readonly cold: Float64Array;
 }
 
+/** What the pool did for the GPU between `serve` and `rest`. */
+export interface Served {
+  readonly requests: number;
+  readonly routes: number;
+  /** Distinct within each request. */
+  readonly experts: number;
+  /** Of arithmetic. Reading the file has its own figures. */
+  readonly microseconds: number;
+  readonly readBytes: number;
+  readonly readMicroseconds: number;
+  /** Why a read failed. Its outputs are then wrong. */
+  readonly failure?: string;
+}
+
 /** Threads that spin briefly for more work, then sleep. Jobs run one at a time, in order. */
 export interface Pool {
   /** With `timed`, gives each operation's milliseconds. */
   run(program: CpuProgram, timed?: boolean): Promise<Float64Array | undefined>;
   gather(gather: Gather): Promise<void>;
-  /** Takes a packed HandOff, each packed ExpertBank in order, and the host table's address. */
-  attach(handOff: Uint8Array, banks: readonly Uint8Array[], hostTable: number): void;
+  /** Reads runs of one mapped file past the page cache. A run is a target, a source and bytes. */
+  read(runs: Float64Array, copyFunction: number): Promise<void>;
+  /** Takes a packed HandOff, each packed ExpertBank in order, and the packed HostTiers. */
+  attach(handOff: Uint8Array, banks: readonly Uint8Array[], tiers: Uint8Array): void;
   /** Answers the mailbox from now until `rest`. Both calls take about a microsecond. */
   serve(): void;
-  /** Gives the work done since `serve`: requests, distinct experts, and the time they took. */
-  rest(): { requests: number; experts: number; microseconds: number };
+  rest(): Served;
+  /** Whether a thread is still inside a request, as it may be after the GPU gave up on it. */
+  busy(): boolean;
   /** Waits for the running job, then ends the threads. */
   close(): void;
 }
 
 interface Addon {
   readonly layouts: Readonly<Record<string, StructLayout>>;
+  readonly constants: Readonly<Record<string, number>>;
   /** The GGUF type ids that the kernels decode. */
   readonly formats: readonly number[];
   /** The instruction sets that this processor can run, best first; "portable" is last. */

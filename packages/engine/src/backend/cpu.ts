@@ -1,36 +1,28 @@
 // The CPU backend: operations go to the thread pool as they are, in runs between host calls.
 
-import type { HostMemory, HostStream } from "@moraine/cuda-runtime";
-import { later, type Arena, type Pointer } from "../ops/memory.ts";
-import type { Cost, Operations, Program, Recorder } from "../ops/operations.ts";
-import { addon, type CpuProgram, type Pool } from "./addon.ts";
-import type { Backend } from "./backend.ts";
+import type { HostStream } from "@moraine/cuda-runtime";
+import { Arena, type HostRegion, type Region } from "../ops/memory.ts";
+import type { Operations } from "../ops/operations.ts";
+import { addon, type CpuProgram } from "./addon.ts";
+import type {
+  Backend,
+  Cost,
+  Executor,
+  PrefillRecorder,
+  WindowProgram,
+  WindowRecorder,
+} from "./backend.ts";
 import { pack } from "./structs.ts";
-
-export interface Cpu {
-  readonly stream: HostStream;
-  readonly pool: Pool;
-}
 
 /** Operations with no host call between them. */
 interface Batch {
-  readonly operations: { name: string; args: object }[];
+  readonly operations: { name: keyof Operations; args: Operations[keyof Operations] }[];
   compiled?: CpuProgram;
 }
 
-const inPlace = (_bytes: number, memory: () => HostMemory): Pointer =>
-  later(() => memory().hostAddress);
-
-class CpuRecorder implements Recorder {
-  readonly input = inPlace;
-  readonly output = inPlace;
+class CpuRecorder implements WindowRecorder, PrefillRecorder {
+  readonly scratch = new Arena();
   private readonly steps: (Batch | (() => void))[] = [];
-
-  constructor(
-    readonly scratch: Arena,
-    private readonly cpu: Cpu | undefined,
-    private readonly timed: boolean,
-  ) {}
 
   emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void {
     const last = this.steps.at(-1);
@@ -38,47 +30,54 @@ class CpuRecorder implements Recorder {
     else this.steps.push({ operations: [{ name, args }] });
   }
 
+  input(source: HostRegion): Region {
+    return source;
+  }
+
+  output(target: HostRegion): Region {
+    return target;
+  }
+
   call(queue: () => void): void {
     this.steps.push(queue);
   }
 
-  finish(): Program {
-    const { stream, pool } = this.cpu!;
+  milestone(): void {}
+
+  finish(executor: Executor, { timed = false } = {}): WindowProgram {
     let costs: Cost[] = [];
-    const queue = (batch: Batch): void => {
+    const start = async (): Promise<void> => {
+      this.queue(executor, timed ? (costs = []) : undefined);
+      await executor.stream.synchronize();
+    };
+    return { start, walk: start, costs: () => costs };
+  }
+
+  async run(executor: Executor): Promise<void> {
+    this.queue(executor);
+  }
+
+  private queue({ stream, pool }: Executor, costs?: Cost[]): void {
+    for (const step of this.steps) {
+      if (typeof step === "function") {
+        step();
+        continue;
+      }
       // Compiled only now, because the call before it may have staged its weights.
-      const program = (batch.compiled ??= addon().compile(
-        batch.operations.map(({ name, args }) => ({ name, args: pack(`${name}Args`, args) })),
+      const program = (step.compiled ??= addon().compile(
+        step.operations.map(({ name, args }) => ({ name, args: pack(`${name}Args`, args) })),
       ));
-      stream.run(async () => {
-        (await pool.run(program, this.timed))?.forEach((milliseconds, i) => {
-          costs.push({ part: batch.operations[i].name, milliseconds });
+      (stream as HostStream).run(async () => {
+        (await pool.run(program, costs !== undefined))?.forEach((milliseconds, i) => {
+          costs?.push({ part: step.operations[i].name, milliseconds });
         });
       });
-    };
-    return {
-      run: async (host) => {
-        costs = [];
-        try {
-          for (const step of this.steps) {
-            if (typeof step === "object") queue(step);
-            else step();
-          }
-          host?.atStart();
-        } finally {
-          await stream.synchronize();
-        }
-        host?.atMilestone();
-      },
-      costs: () => costs,
-    };
+    }
   }
 }
 
-/** Without a `cpu`, its recorders can only measure their scratch. */
-export function cpuBackend(cpu?: Cpu): Backend {
-  return {
-    recordWindow: (scratch, { timed = false } = {}) => new CpuRecorder(scratch, cpu, timed),
-    recordPrefill: (scratch) => new CpuRecorder(scratch, cpu, false),
-  };
-}
+export const cpuBackend: Backend = {
+  mixesSequences: false,
+  recordWindow: () => new CpuRecorder(),
+  recordPrefill: () => new CpuRecorder(),
+};

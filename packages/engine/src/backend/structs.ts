@@ -2,13 +2,14 @@
 // A field `row_bytes` is taken from the property `rowBytes`; other properties are ignored.
 
 import { alignUp } from "../ops/memory.ts";
+import type { Structs } from "../ops/native.gen.ts";
 import { addon, type FieldLayout } from "./addon.ts";
 
 type Writer = (view: DataView, offset: number, value: unknown) => void;
 
 const TWO_TO_32 = 2 ** 32;
 
-/** Addresses and sizes stay below 2^53, so a double holds them and no BigInt is needed. */
+/** Addresses and offsets stay within ±2^53, so a double holds them and no BigInt is needed. */
 export function setUint64(view: DataView, offset: number, value: number): void {
   view.setUint32(offset, value % TWO_TO_32, true);
   view.setUint32(offset + 4, Math.floor(value / TWO_TO_32), true);
@@ -50,11 +51,11 @@ function structWriter(struct: string): Writer {
   return writer;
 }
 
-export function sizeOf(struct: string): number {
+export function sizeOf(struct: keyof Structs): number {
   return addon().layouts[struct].bytes;
 }
 
-export function offsetOf(struct: string, field: string): number {
+export function offsetOf(struct: keyof Structs, field: string): number {
   return addon().layouts[struct].fields.find(({ name }) => name === field)!.offset;
 }
 
@@ -64,7 +65,7 @@ const newSlab = () => ({ view: new DataView(new ArrayBuffer(SLAB_BYTES)), used: 
 let slab = newSlab();
 
 /** A pointer is anything with an `address`. Null leaves a field, or a whole struct, zero. */
-export function pack(struct: string, value: object): Uint8Array {
+export function pack<Name extends keyof Structs>(struct: Name, value: Structs[Name]): Uint8Array {
   const size = sizeOf(struct);
   if (slab.used + size > SLAB_BYTES) slab = newSlab();
   const { view, used: start } = slab;

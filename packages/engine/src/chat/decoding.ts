@@ -4,7 +4,7 @@
 import { type Odds, oddsFromAll, oddsFromCandidates } from "../sampling/logprobs.ts";
 import type { SamplingSettings } from "../sampling/options.ts";
 import { TokenSampler } from "../sampling/sampler.ts";
-import type { Candidates, Sampler } from "../sequence/contract.ts";
+import type { Candidates, Sampler } from "../runtime/contract.ts";
 import { bytesOf } from "../text/token-table.ts";
 import type { Vocabulary } from "../text/vocabulary.ts";
 import { Guide, type GuideParts } from "./guide/guide.ts";

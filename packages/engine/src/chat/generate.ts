@@ -1,6 +1,6 @@
 // Runs one job on the model: read the prompt, then sample and parse until something ends the reply.
 
-import { perSecond } from "../counters.ts";
+import { perSecond } from "../runtime/counters.ts";
 import type { Session } from "../scheduler/session.ts";
 import type { Job } from "./job.ts";
 import type { Reply, ReplyPart } from "./reply.ts";

@@ -3,7 +3,7 @@
 
 import { EngineError } from "../errors.ts";
 import { resolveSampling } from "../sampling/options.ts";
-import type { Runtime } from "../sequence/contract.ts";
+import type { Runtime } from "../runtime/contract.ts";
 import { unshield } from "../text/shield.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
 import * as checks from "./check-request.ts";

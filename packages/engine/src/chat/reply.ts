@@ -1,6 +1,6 @@
 // What a generation gives back: events while it runs, and the whole reply at its end.
 
-import type { Counters } from "../sequence/contract.ts";
+import type { Counters } from "../runtime/contract.ts";
 import type { ToolCall } from "./conversation.ts";
 
 /**

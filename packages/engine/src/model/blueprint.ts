@@ -2,12 +2,14 @@
 // The memory plan adds it up, and the loader then gives each request its address.
 
 import { Arena, type Pointer } from "../ops/memory.ts";
-import {
-  MAX_WINDOW,
-  type ExpertBank,
-  type History,
-  type Matrix,
-  type VectorCache,
+import { KV8, KV_F16, KV_F32, MAX_WINDOW, PAGE_POSITIONS } from "../ops/native.gen.ts";
+import type {
+  ExpertBank,
+  History,
+  HyperConnection,
+  Matrix,
+  Table,
+  VectorCache,
 } from "../ops/operations.ts";
 import type { RuntimeOptions } from "../options.ts";
 
@@ -33,24 +35,13 @@ export interface Vector extends Pointer {
   address: number;
 }
 
-/** A matrix that stays in the file. The host gathers the rows that a pass needs. */
-export interface Table {
+export interface StoredTable extends Table {
   readonly matrix: StoredMatrix;
-  readonly rowsPerToken: number;
-  /** The rows for positions `first` to `end`, a token after another. */
-  rows(tokenAt: (position: number) => number, first: number, end: number): Float64Array;
 }
 
-export interface HyperConnection {
-  /** Connections are numbered in the order of a forward pass. */
-  readonly index: number;
-  readonly norm: Pointer;
+export interface StoredConnection extends HyperConnection {
   readonly down: StoredMatrix;
   readonly up: StoredMatrix;
-  readonly inject: Matrix | null;
-  readonly streams: number;
-  readonly width: number;
-  readonly epsilon: number;
 }
 
 export interface StoredBank extends ExpertBank {
@@ -59,31 +50,24 @@ export interface StoredBank extends ExpertBank {
   readonly down: StoredBank["gate"];
 }
 
-/** A cache that grows by `entryBytes` every `ratio` positions. */
-export interface GrowingCache extends VectorCache {
-  readonly entryBytes: number;
-  readonly ratio: number;
-}
-
 export type KvFormat = NonNullable<RuntimeOptions["kv"]>;
 
-export const KV_FORMATS: Record<KvFormat, { format: number; bytes: (width: number) => number }> = {
-  f32: { format: 0, bytes: (width) => 4 * width },
-  f16: { format: 1, bytes: (width) => 2 * width },
-  q8: { format: 2, bytes: (width) => width + Math.ceil(width / 128) * 8 },
+const KV_FORMATS: Record<KvFormat, { format: number; bytes: (width: number) => number }> = {
+  f32: { format: KV_F32, bytes: (width) => 4 * width },
+  f16: { format: KV_F16, bytes: (width) => 2 * width },
+  q8: { format: KV8, bytes: (width) => width + Math.ceil(width / 128) * 8 },
 };
 
 export class Blueprint {
   readonly dense = new Set<StoredMatrix>();
   readonly vectors: Vector[] = [];
-  readonly tables: Table[] = [];
-  readonly connections: HyperConnection[] = [];
+  readonly tables: StoredTable[] = [];
+  readonly connections: StoredConnection[] = [];
   readonly banks: StoredBank[] = [];
-  /** What cannot be cut back to an earlier position. */
+  /** What a sequence cannot cut back to an earlier position. */
   readonly state = new Arena();
-  /** What can. */
-  readonly cacheMemory = new Arena();
-  readonly caches: GrowingCache[] = [];
+  /** What it can: one page of the KV cache. */
+  readonly page = new Arena();
 
   constructor(
     readonly contextLength: number,
@@ -92,6 +76,15 @@ export class Blueprint {
 
   get expertCount(): number {
     return this.banks.reduce((count, bank) => count + bank.experts, 0);
+  }
+
+  get stateBytes(): number {
+    return this.state.isEmpty ? 0 : this.state.bytes;
+  }
+
+  /** Of the KV cache, for so many positions. */
+  keyBytes(positions = this.contextLength): number {
+    return Math.ceil(positions / PAGE_POSITIONS) * this.page.bytes;
   }
 
   vector(length: number, source: Vector["source"]): Pointer {
@@ -106,13 +99,18 @@ export class Blueprint {
     return { rows: this.state.reserve(4 * length * width), length };
   }
 
+  /** With a vector for each head and every `ratio` positions. */
   cache(heads: number, width: number, kv = this.kv, ratio = 1): VectorCache {
     const { format, bytes } = KV_FORMATS[kv];
     const headBytes = bytes(width);
-    const entryBytes = heads * headBytes;
-    const data = this.cacheMemory.reserve(Math.ceil(this.contextLength / ratio) * entryBytes);
-    const cache = { data, format, headBytes, entryBytes, ratio };
-    this.caches.push(cache);
-    return cache;
+    const { page } = this;
+    return {
+      data: page.reserve(heads * Math.ceil(PAGE_POSITIONS / ratio) * headBytes),
+      format,
+      headBytes,
+      get pageBytes() {
+        return page.bytes;
+      },
+    };
   }
 }

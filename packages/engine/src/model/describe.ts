@@ -12,8 +12,6 @@ import { longestContext } from "./parts/rope.ts";
 import { refuseUnclaimedKeys } from "./unclaimed-keys.ts";
 import { Weights } from "./weights.ts";
 
-const DEFAULT_CONTEXT = 32_768;
-
 /** Ollama's files also hold the image encoder, its projector and a draft block, under these names. */
 const BUNDLED = /^(v|mm|mtp)\./;
 
@@ -24,7 +22,7 @@ export interface Description {
 
 function chooseContext(meta: Hyperparameters, asked?: number): number {
   const trained = longestContext(meta);
-  if (asked === undefined || asked <= trained) return asked ?? Math.min(trained, DEFAULT_CONTEXT);
+  if (asked === undefined || asked <= trained) return asked ?? trained;
   const message = `--context ${asked} is more than the ${trained} tokens that this model supports`;
   throw new EngineError("invalid-option", message);
 }

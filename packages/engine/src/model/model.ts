@@ -1,9 +1,8 @@
 // A model as a list of parts, and the one forward pass that every architecture and backend share.
 
 import type { Tensor } from "../ops/memory.ts";
-import type { Matrix, Residual } from "../ops/operations.ts";
+import type { Matrix, Residual, Table } from "../ops/operations.ts";
 import type { Ops } from "../ops/ops.ts";
-import type { Table } from "./blueprint.ts";
 
 /** Turns the residual into a block's input, and says where that block's output goes. */
 export type Connection = (ops: Ops, streams: Tensor) => { input: Tensor; residual: Residual };
@@ -28,7 +27,7 @@ export interface Layer {
 
 /** A layer that guesses the next token from a token and the final streams of the one before. */
 export interface Draft {
-  /** The layer's streams. With no `hidden`, those that were last remembered are used. */
+  /** The layer's streams. It remembers `hidden`; with none, it uses what was last remembered. */
   input(ops: Ops, hidden: Tensor | null): Tensor;
   remember(ops: Ops, hidden: Tensor): void;
   readonly layer: Layer;
@@ -45,52 +44,66 @@ export interface Model {
   readonly draft?: Draft;
 }
 
-function runLayer(ops: Ops, layer: Layer, streams: Tensor): void {
-  ops.scope(() => layer.prelude?.(ops, streams));
-  ops.scope(() => {
+/** Some tokens of a pass, and their residual. */
+interface Chunk {
+  readonly ops: Ops;
+  readonly streams: Tensor;
+}
+
+/** Takes one step of a layer for every chunk, so that its weights are brought only once. */
+function each(chunks: readonly Chunk[], step: (ops: Ops, streams: Tensor) => void): void {
+  for (const { ops, streams } of chunks) ops.scope(() => step(ops, streams));
+}
+
+function runLayer(chunks: readonly Chunk[], layer: Layer): void {
+  each(chunks, (ops, streams) => layer.prelude?.(ops, streams));
+  each(chunks, (ops, streams) => {
     const { input, residual } = layer.toMixer(ops, streams);
     layer.mixer.forward(ops, input, residual);
   });
-  ops.scope(() => {
+  each(chunks, (ops, streams) => {
     const { input, residual } = layer.toFeedForward(ops, streams);
     layer.feedForward(ops, input, residual);
   });
 }
 
-function absorbInLayer(ops: Ops, layer: Layer, streams: Tensor): void {
-  ops.scope(() => layer.prelude?.(ops, streams));
-  ops.scope(() => layer.mixer.absorb(ops, layer.toMixer(ops, streams).input));
+function absorbInLayer(chunks: readonly Chunk[], layer: Layer): void {
+  each(chunks, (ops, streams) => layer.prelude?.(ops, streams));
+  each(chunks, (ops, streams) => layer.mixer.absorb(ops, layer.toMixer(ops, streams).input));
 }
 
-function keepDraftInStep(ops: Ops, draft: Draft, hidden: Tensor): void {
-  ops.scope(() => absorbInLayer(ops, draft.layer, draft.input(ops, hidden)));
-  draft.remember(ops, hidden);
+function keepDraftInStep(chunks: readonly Chunk[], draft: Draft): void {
+  each(chunks, (ops, hidden) =>
+    absorbInLayer([{ ops, streams: draft.input(ops, hidden) }], draft.layer),
+  );
 }
 
-const embed = (ops: Ops, model: Model): Tensor =>
-  ops.embed(model.embedding, model.streams, model.embeddingScale);
+function embed(ops: Ops, model: Model): Chunk {
+  return { ops, streams: ops.embed(model.embedding, model.streams, model.embeddingScale) };
+}
 
 /** Reads the pass's tokens, and gives the head's input for each. */
 export function forward(ops: Ops, model: Model): Tensor {
-  const streams = embed(ops, model);
-  for (const layer of model.layers) runLayer(ops, layer, streams);
-  const { input } = model.toHead(ops, streams);
-  if (model.draft) keepDraftInStep(ops, model.draft, streams);
+  const chunk = embed(ops, model);
+  for (const layer of model.layers) runLayer([chunk], layer);
+  const { input } = model.toHead(ops, chunk.streams);
+  if (model.draft) keepDraftInStep([chunk], model.draft);
   return input;
 }
 
-/** Reads the pass's tokens, and does only the work that later tokens depend on. */
-export function absorb(ops: Ops, model: Model): void {
-  if (model.draft) return void forward(ops, model);
-  const streams = embed(ops, model);
-  for (const layer of model.layers.slice(0, -1)) runLayer(ops, layer, streams);
-  absorbInLayer(ops, model.layers.at(-1)!, streams);
+/** Reads consecutive chunks layer by layer, and does only the work that later tokens depend on. */
+export function absorb(opsOfEach: readonly Ops[], model: Model): void {
+  const chunks = opsOfEach.map((ops) => embed(ops, model));
+  const { layers, draft } = model;
+  for (const layer of draft ? layers : layers.slice(0, -1)) runLayer(chunks, layer);
+  if (draft) keepDraftInStep(chunks, draft);
+  else absorbInLayer(chunks, layers[layers.length - 1]);
 }
 
 /** Runs the draft layer on one token, and gives the head's input. Its streams stand in as hidden. */
 export function forwardDraft(ops: Ops, draft: Draft): Tensor {
   const streams = draft.input(ops, null);
-  runLayer(ops, draft.layer, streams);
+  runLayer([{ ops, streams }], draft.layer);
   draft.remember(ops, streams);
   return draft.toHead(ops, streams).input;
 }

@@ -1,7 +1,7 @@
 // Addresses that are handed out before the memory exists. A model is described, and a pass is
 // recorded, with these; so both can be sized for the memory plan without a device.
 
-import type { Memory } from "@moraine/cuda-runtime";
+import type { HostMemory, Memory } from "@moraine/cuda-runtime";
 
 export interface Pointer {
   readonly address: number;
@@ -44,9 +44,9 @@ export function sliceRows(tensor: Tensor, first: number, rows: number): Tensor {
 }
 
 /** A run of an arena. */
-export class Region implements Pointer {
+export class Region<M extends Memory = Memory> implements Pointer {
   constructor(
-    private readonly arena: Arena,
+    private readonly arena: Arena<M>,
     readonly offset: number,
     readonly bytes: number,
   ) {}
@@ -55,9 +55,34 @@ export class Region implements Pointer {
     return this.arena.memory.address + this.offset;
   }
 
-  get memory(): Memory {
-    return this.arena.memory.slice(this.offset, this.bytes);
+  get memory(): M {
+    return this.arena.memory.slice(this.offset, this.bytes) as M;
   }
+
+  part(offset: number, bytes: number): Region<M> {
+    return new Region(this.arena, this.offset + offset, bytes);
+  }
+}
+
+/** RAM through which the host and the device talk. */
+export type HostRegion = Region<HostMemory>;
+
+/** Where the CPU finds it. */
+export const onHost = (region: HostRegion): Pointer => later(() => region.memory.hostAddress);
+
+export function int32s(region: HostRegion): Int32Array {
+  const { buffer, byteOffset, length } = region.memory.view();
+  return new Int32Array(buffer, byteOffset, length >> 2);
+}
+
+export function float32s(region: HostRegion): Float32Array {
+  const { buffer, byteOffset, length } = region.memory.view();
+  return new Float32Array(buffer, byteOffset, length >> 2);
+}
+
+export function dataView(region: HostRegion): DataView {
+  const { buffer, byteOffset, length } = region.memory.view();
+  return new DataView(buffer, byteOffset, length);
 }
 
 const ALIGNMENT = 256;
@@ -66,10 +91,10 @@ const ALIGNMENT = 256;
 export const regionBytes = (bytes: number): number => alignUp(bytes, ALIGNMENT);
 
 /** Lays out regions one after another, then is bound to memory of `bytes` or more. */
-export class Arena {
+export class Arena<M extends Memory = Memory> {
   private top = 0;
   private peak = 0;
-  private bound?: Memory;
+  private bound?: M;
 
   get bytes(): number {
     return Math.max(this.peak, ALIGNMENT);
@@ -79,16 +104,16 @@ export class Arena {
     return this.peak === 0;
   }
 
-  get memory(): Memory {
+  get memory(): M {
     if (!this.bound) throw new Error("an arena was used before it had memory");
     return this.bound;
   }
 
-  bind(memory: Memory): void {
-    this.bound = memory.slice(0, this.bytes);
+  bind(memory: M): void {
+    this.bound = memory.slice(0, this.bytes) as M;
   }
 
-  reserve(bytes: number): Region {
+  reserve(bytes: number): Region<M> {
     const region = new Region(this, this.top, bytes);
     this.top += regionBytes(bytes);
     this.peak = Math.max(this.peak, this.top);

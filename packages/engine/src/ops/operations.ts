@@ -1,17 +1,8 @@
 // The operations as a backend receives them. native/common/ops.h and experts.h say what each
 // computes; the names here are theirs.
 
-import type { HostMemory } from "@moraine/cuda-runtime";
 import type { TensorType } from "@moraine/gguf";
-import type { Arena, Pointer, Region, Tensor } from "./memory.ts";
-
-export const MAX_WINDOW = 8;
-export const MAX_STREAMS = 8;
-export const MAX_USED = 16;
-export const MAX_ROUTES = MAX_WINDOW * MAX_USED;
-export const MAX_SPARES = 512;
-export const BUCKETS = 128;
-export const BUCKET_DEPTH = 8;
+import type { Arena, HostRegion, Pointer, Region, Tensor } from "./memory.ts";
 
 export interface Matrix {
   /** Its name in the file, less the layer. */
@@ -22,6 +13,26 @@ export interface Matrix {
   readonly rows: number;
   readonly columns: number;
   readonly rowBytes: number;
+}
+
+/** A matrix that stays in the file. The host gathers the rows that a pass needs. */
+export interface Table {
+  readonly matrix: Matrix;
+  readonly rowsPerToken: number;
+  /** The rows for positions `first` to `end`, a token after another. */
+  rows(tokenAt: (position: number) => number, first: number, end: number): Float64Array;
+}
+
+export interface HyperConnection {
+  /** Connections are numbered in the order of a forward pass. */
+  readonly index: number;
+  readonly norm: Pointer;
+  readonly down: Matrix;
+  readonly up: Matrix;
+  readonly inject: Matrix | null;
+  readonly streams: number;
+  readonly width: number;
+  readonly epsilon: number;
 }
 
 export interface History {
@@ -40,6 +51,7 @@ export interface VectorCache {
   readonly data: Region;
   readonly format: number;
   readonly headBytes: number;
+  readonly pageBytes: number;
 }
 
 export interface Rope {
@@ -152,9 +164,9 @@ type Tensors<Name extends string> = Readonly<Record<Name, Tensor>>;
 type Numbers<Name extends string> = Readonly<Record<Name, number>>;
 type Matrices<Name extends string> = Readonly<Record<Name, Matrix>>;
 
-/** Consecutive tokens, and where they stand in the sequence. */
-export interface Span {
-  readonly step: Pointer;
+/** Some tokens of a pass, and where each stands. */
+export interface Placed {
+  readonly places: Pointer;
   readonly tokens: number;
 }
 
@@ -169,12 +181,12 @@ export interface Operations {
   HyperMix: Tensors<"residual" | "out" | "gains"> &
     Matrices<"down" | "up"> &
     Numbers<"tokens" | "streams" | "width" | "epsilon"> & { norm: Pointer; inject: Matrix | null };
-  NgramMix: NgramLayer & Span & Tensors<"residual" | "key" | "value">;
+  NgramMix: NgramLayer & Placed & Tensors<"residual" | "key" | "value">;
   DeltaNet: DeltaNetLayer &
-    Span &
+    Placed &
     Tensors<"qkv" | "z" | "beta" | "out"> & { alpha: Tensor | null; deferred: boolean };
   Attention: Omit<AttentionLayer, "indexer"> &
-    Span &
+    Placed &
     Tensors<"k" | "v"> & {
       q: Tensor | null;
       out: Tensor | null;
@@ -186,50 +198,22 @@ export interface Operations {
       shared: SharedExpert | null;
       cache: CacheView | null;
       residual: Residual;
-      routes: Pointer;
-      shares: Pointer;
+      routes: Region;
+      shares: Region;
     };
-  Remember: Span & Tensors<"rows"> & Numbers<"width"> & { history: History };
-  DraftInput: DraftLayer & Span & Tensors<"embedding" | "out"> & { hidden: Tensor | null };
+  Remember: Placed & Tensors<"rows"> & Numbers<"width"> & { history: History };
+  DraftInput: DraftLayer & Placed & Tensors<"embedding" | "out"> & { hidden: Tensor | null };
   Candidates: Tensors<"logits"> &
     Numbers<"tokens" | "vocabulary"> &
-    Record<"ids" | "best", Pointer>;
+    Record<"ids" | "best" | "sums", Pointer>;
 }
 
-/** What one step of a program took. */
-export interface Cost {
-  readonly part: string;
-  readonly milliseconds: number;
-  /** The bytes of VRAM that it had to read. */
-  readonly reads?: number;
-}
-
-/** What the host does while a window's program runs. */
-export interface HostWork {
-  /** Once all of the program is under way. */
-  atStart(): void;
-  /** Once it has passed its milestone, or has ended. */
-  atMilestone(): void;
-}
-
-export interface Program {
-  /** Resolves when the work is done. */
-  run(host?: HostWork): Promise<void>;
-  /** Of the last run, if the program was recorded to be timed. */
-  costs(): readonly Cost[];
-}
-
-/** Turns operations into a backend's program. Addresses are read no sooner than `finish`. */
+/** Takes down a pass for a backend. It needs no device: addresses are read only when it runs. */
 export interface Recorder {
   readonly scratch: Arena;
   emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void;
-  /** Where the operations find what pinned memory holds when the program starts. */
-  input(bytes: number, source: () => HostMemory): Pointer;
-  /** Where the operations write what is in pinned memory when the program has ended. */
-  output(bytes: number, target: () => HostMemory): Pointer;
+  /** Where the operations find what `source` holds when the program starts. */
+  input(source: HostRegion): Region;
   /** Host code that queues work of its own between two operations. Not in a window. */
   call(queue: () => void): void;
-  /** The outputs so far are complete here, and no expert is read later. A backend may ignore it. */
-  milestone?(): void;
-  finish(): Program;
 }

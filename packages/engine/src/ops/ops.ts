@@ -1,7 +1,6 @@
 // What a model's forward pass calls. Each method finds room for its results and hands one
 // operation to a recorder; nothing is computed here.
 
-import type { HyperConnection, Table } from "../model/blueprint.ts";
 import { sliceRows, tensorAt, type Pointer, type Region, type Tensor } from "./memory.ts";
 import type {
   AttentionLayer,
@@ -10,16 +9,18 @@ import type {
   DraftLayer,
   ExpertBank,
   History,
+  HyperConnection,
   Matrix,
   NgramLayer,
+  Placed,
   Recorder,
   Residual,
   SharedExpert,
-  Span,
+  Table,
 } from "./operations.ts";
 
-/** A stretch of a pass. Stretches end where the recurrent state is to be saved. */
-export interface Stretch extends Span {
+/** Tokens for one call of an operation with state. They end where that state is to be saved. */
+export interface Stretch extends Placed {
   readonly first: number;
   readonly save?: (state: Region) => void;
 }
@@ -34,7 +35,7 @@ export interface Pass {
   gathered(table: Table): Pointer;
   /** Calls `read` with the copy of a connection's matrices that this pass uses. */
   withPair(connection: HyperConnection, read: (down: Matrix, up: Matrix) => void): void;
-  routing(bank: ExpertBank): { cache: CacheView | null; routes: Pointer; shares: Pointer };
+  routing(bank: ExpertBank): { cache: CacheView | null; routes: Region; shares: Region };
 }
 
 type Each<List extends readonly unknown[], Item> = { -readonly [Index in keyof List]: Item };
@@ -110,9 +111,9 @@ export class Ops {
   }
 
   ngramMix(layer: NgramLayer, residual: Tensor, key: Tensor, value: Tensor): void {
-    this.advance([layer.history.rows], (span, rows) => {
+    this.advance([layer.history.rows], (placed, rows) => {
       const inputs = { residual: rows(residual), key: rows(key), value: rows(value) };
-      this.recorder.emit("NgramMix", { ...layer, ...span, ...inputs });
+      this.recorder.emit("NgramMix", { ...layer, ...placed, ...inputs });
     });
   }
 
@@ -125,10 +126,10 @@ export class Ops {
     alpha: Tensor | null,
   ): Tensor {
     const out = this.tensor(z.width);
-    this.advance([layer.history.rows, layer.state], (span, rows) => {
+    this.advance([layer.history.rows, layer.state], (placed, rows) => {
       const inputs = { qkv: rows(qkv), z: rows(z), beta: rows(beta), alpha: rows(alpha) };
       const deferred = this.pass.deferred;
-      this.recorder.emit("DeltaNet", { ...layer, ...span, ...inputs, out: rows(out), deferred });
+      this.recorder.emit("DeltaNet", { ...layer, ...placed, ...inputs, out: rows(out), deferred });
     });
     return out;
   }
@@ -141,10 +142,10 @@ export class Ops {
   ): Tensor | null {
     const { indexer } = layer;
     const out = queries ? this.tensor(layer.heads * layer.width) : null;
-    this.advance(indexer ? [indexer.history.rows] : [], (span, rows) => {
+    this.advance(indexer ? [indexer.history.rows] : [], (placed, rows) => {
       this.recorder.emit("Attention", {
         ...layer,
-        ...span,
+        ...placed,
         q: rows(queries?.q ?? null),
         k: rows(stored.k),
         v: rows(stored.v),
@@ -172,18 +173,32 @@ export class Ops {
   }
 
   remember(history: History, tensor: Tensor): void {
-    this.advance([history.rows], (span, rows) => {
-      this.recorder.emit("Remember", { ...span, rows: rows(tensor), history, width: tensor.width });
+    this.advance([history.rows], (placed, rows) => {
+      this.recorder.emit("Remember", {
+        ...placed,
+        rows: rows(tensor),
+        history,
+        width: tensor.width,
+      });
     });
   }
 
-  /** A row for each token and stream. `hidden` may be null for a single token. */
+  /** A row for each token and stream. It remembers `hidden`, which may be null for one token. */
   draftInput(layer: DraftLayer, embedding: Tensor, hidden: Tensor | null): Tensor {
-    const { tokens, stretches } = this.pass;
-    const out = this.recorder.scratch.tensor(tokens * layer.streams, 2 * layer.width);
-    const span = { step: stretches[0].step, tokens };
-    this.recorder.emit("DraftInput", { ...layer, ...span, embedding, hidden, out });
-    return out;
+    const { history, streams, width } = layer;
+    const out = this.tensor(streams * 2 * width);
+    this.advance(hidden ? [history.rows] : [], (placed, rows) => {
+      const tensors = { embedding: rows(embedding), hidden: rows(hidden), out: rows(out) };
+      this.recorder.emit("DraftInput", { ...layer, ...placed, ...tensors });
+      if (!hidden) return;
+      this.recorder.emit("Remember", {
+        ...placed,
+        rows: rows(hidden),
+        history,
+        width: hidden.width,
+      });
+    });
+    return tensorAt(out, out.rows * streams, 2 * width);
   }
 
   /** The same numbers, a row to a token. */
@@ -196,9 +211,9 @@ export class Ops {
   }
 
   /** Emits an operation that changes `state` stretch by stretch, saving the state in between. */
-  private advance(state: readonly Region[], emit: (span: Span, rows: Rows) => void): void {
-    for (const { step, first, tokens, save } of this.pass.stretches) {
-      emit({ step, tokens }, ((tensor) => tensor && sliceRows(tensor, first, tokens)) as Rows);
+  private advance(state: readonly Region[], emit: (placed: Placed, rows: Rows) => void): void {
+    for (const { places, first, tokens, save } of this.pass.stretches) {
+      emit({ places, tokens }, ((tensor) => tensor && sliceRows(tensor, first, tokens)) as Rows);
       if (save) this.recorder.call(() => state.forEach(save));
     }
   }

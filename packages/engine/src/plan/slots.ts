@@ -1,90 +1,125 @@
-// Divides the VRAM that is left between expert slots and prefill, and chooses what RAM holds.
+// Lays out the device memory that is left after the weights, and chooses what RAM holds.
 
 import { cacheFootprint, type CacheShape } from "@moraine/expert-cache";
+import { alignUp } from "../ops/memory.ts";
 import type { RuntimeOptions } from "../options.ts";
-import { gib, GIB } from "./sizes.ts";
+import type { PrefillShapes } from "../passes/prefill-shapes.ts";
+import { gib, GIB } from "../sizes.ts";
+import type { RoomLayout } from "../supply/room.ts";
 
-/** The part of the slots that prefill may borrow. Without a mirror, a loan needs RAM as well. */
-const LENDABLE = { mirror: 0.6, resident: 0.25, budget: 0.25 };
+/** The part of the slots that prefill may borrow. In resident mode, a loan needs RAM as well. */
+const LENDABLE = { mirror: 0.85, resident: 0.25, budget: 0.85 };
+/** For chunks of this length, prefill may borrow as much in any mode. */
+const USABLE_CHUNK = 2048;
 
-/** A chunk length, and the scratch memory that it takes. */
-export interface PrefillChoice {
-  readonly chunk: number;
-  readonly bytes: number;
+/** What shares the room. */
+export interface Demand {
+  /** Of each expert. Empty without a cache. */
+  readonly sizes: readonly number[];
+  readonly askedSlots: number | undefined;
+  /** Of a full context. */
+  readonly keyBytes: number;
+  readonly stateBytes: number;
+  readonly parallel: number;
+  readonly shapes: PrefillShapes;
 }
 
 export interface Shares {
-  readonly cache: CacheShape;
-  readonly prefill: PrefillChoice & { readonly borrowed: boolean };
+  readonly room: RoomLayout;
+  readonly cache?: CacheShape;
+  /** Whether an expert is ever without a slot. */
+  readonly canMiss: boolean;
 }
 
-/**
- * Shares out VRAM between slots and prefill, for one mode. `choices` run from the longest chunk
- * down, and are worked out only when asked for. Undefined if `room` is too small.
- */
-export function shareRoom(
-  shape: Omit<CacheShape, "slots">,
-  room: number,
-  choices: readonly (() => PrefillChoice)[],
-  askedSlots: number | undefined,
-): Shares | undefined {
-  const slotBytes = (slots: number) => cacheFootprint({ ...shape, slots }).deviceBytes;
-  const slotsIn = (bytes: number): number => {
-    if (askedSlots !== undefined) return Math.min(askedSlots, shape.sizes.length);
-    let [fits, tooMany] = [1, shape.sizes.length + 1];
-    while (tooMany - fits > 1) {
-      const middle = (fits + tooMany) >> 1;
-      if (slotBytes(middle) <= bytes) fits = middle;
-      else tooMany = middle;
-    }
-    return fits;
-  };
-  let slots = slotsIn(room);
-  const left = room - slotBytes(slots);
-  if (left < 0) return undefined;
-  for (const choose of choices) {
-    const choice = choose();
-    const lendable = choice.bytes <= LENDABLE[shape.mode] * slotBytes(slots);
-    // The CPU has no budget to save, and borrows so that loans are exercised there too.
-    if (choice.bytes <= left && !(lendable && room === Infinity)) {
-      return { cache: { ...shape, slots }, prefill: { ...choice, borrowed: false } };
-    }
-    if (lendable) {
-      const cache = { ...shape, slots, maxLoanBytes: choice.bytes };
-      return { cache, prefill: { ...choice, borrowed: true } };
-    }
+type Mode = Pick<CacheShape, "mode" | "budgetBytes">;
+
+const slotBytesOf = (sizes: readonly number[], slots: number): number =>
+  slots > 0 ? cacheFootprint({ sizes, slots, mode: "mirror" }).deviceBytes : 0;
+
+/** The least that the room can be. Slots give way to all else, but those that were asked for exist. */
+export function leastRoom({
+  sizes,
+  askedSlots,
+  keyBytes,
+  stateBytes,
+  parallel,
+  shapes,
+}: Demand): number {
+  const others = keyBytes + parallel * stateBytes + shapes.chunkBytes(shapes.chunkIn(0));
+  const slots = Math.min(askedSlots ?? 1, sizes.length);
+  return Math.max(others, stateBytes + alignUp(slotBytesOf(sizes, slots), 256));
+}
+
+function slotsIn({ sizes, askedSlots }: Demand, bytes: number): number {
+  if (askedSlots !== undefined || sizes.length === 0)
+    return Math.min(askedSlots ?? 0, sizes.length);
+  let [fits, tooMany] = [1, sizes.length + 1];
+  while (tooMany - fits > 1) {
+    const middle = (fits + tooMany) >> 1;
+    if (slotBytesOf(sizes, middle) <= bytes) fits = middle;
+    else tooMany = middle;
   }
-  const smallest = choices.at(-1)!();
-  slots = slotsIn(room - smallest.bytes);
-  if (slotBytes(slots) + smallest.bytes > room) return undefined;
-  return { cache: { ...shape, slots }, prefill: { ...smallest, borrowed: false } };
+  return fits;
+}
+
+/** Gives each mode its shares of `available` bytes, which must be `leastRoom` or more. */
+export function shareRoom(demand: Demand, available: number): (mode: Mode) => Shares {
+  const { sizes, keyBytes, stateBytes, parallel, shapes } = demand;
+  const slots = slotsIn(demand, available - stateBytes - 256);
+  const slotBytes = slotBytesOf(sizes, slots);
+  const states = parallel * stateBytes;
+  const longest = shapes.chunkBytes(shapes.chunks[0]);
+  const wanted = keyBytes + alignUp(slotBytes, 256) + longest + states;
+  const bytes = Math.min(wanted, Math.floor(available / 256) * 256);
+  // What the slots leave goes to the first state, to prefill, to the other states and to the KV cache.
+  const spare = bytes - alignUp(slotBytes, 256);
+  const above = Math.min(spare, longest + states);
+  const canMiss = slots > 0 && (slots < sizes.length || bytes < wanted);
+
+  return (mode) => {
+    const within = (part: number) => above - stateBytes + part * slotBytes;
+    const usable = Math.min(
+      shapes.chunkBytes(Math.min(USABLE_CHUNK, shapes.chunks[0])),
+      within(LENDABLE.mirror),
+    );
+    const most = Math.max(
+      within(LENDABLE[mode.mode]),
+      usable,
+      shapes.chunkBytes(shapes.chunkIn(0)),
+    );
+    const scratchBytes = canMiss && bytes < wanted ? Math.min(most, bytes - stateBytes) : longest;
+    const room = { bytes, slotsAt: spare - above, slotBytes, scratchBytes };
+    if (slots === 0) return { room, canMiss };
+    // Two runs are lent, and each may cover some of a slot of every size beyond its share.
+    const lent = Math.max(0, keyBytes - room.slotsAt) + Math.max(0, scratchBytes + states - above);
+    const slack = lent > 0 ? 4 * [...new Set(sizes)].reduce((a, b) => a + b) : 0;
+    return { room, canMiss, cache: { ...mode, sizes, slots, maxLoanBytes: lent + slack } };
+  };
 }
 
 /** The mode that was asked for, or else the first whose experts fit in `ram`. */
 export function placeExperts(
-  share: (mode: Pick<CacheShape, "mode" | "budgetBytes">) => Shares | undefined,
+  share: (mode: Mode) => Shares,
   options: RuntimeOptions,
   ram: number,
+  /** What reading experts from the file takes of that RAM besides. */
+  overflowBytes: number,
   notes: string[],
-): Shares | undefined {
-  const ramOf = (shares: Shares | undefined): number =>
-    shares ? cacheFootprint(shares.cache).hostBytes : 0;
+): Shares {
+  const ramOf = ({ cache }: Shares): number => (cache ? cacheFootprint(cache).hostBytes : 0);
   if (options.residentBudgetGib !== undefined) {
     return share({ mode: "budget", budgetBytes: options.residentBudgetGib * GIB });
   }
-  const resident = share({ mode: "resident" });
-  if (options.residentExperts) return resident;
-  const mirror = share({ mode: "mirror" });
+  const [mirror, resident] = [share({ mode: "mirror" }), share({ mode: "resident" })];
   // With a slot for every expert and no loans, nothing is ever evicted, so no copy is needed.
-  if (mirror && mirror.cache.slots === mirror.cache.sizes.length && !mirror.prefill.borrowed) {
-    return resident;
-  }
+  if (options.residentExperts || !mirror.canMiss) return resident;
   if (ramOf(mirror) <= ram) return mirror;
-  const shortage = `All experts need ${gib(ramOf(mirror))} of RAM and ${gib(ram)} can be spared`;
-  if (ramOf(resident) <= ram) {
+  const shortage = `All experts need ${gib(ramOf(mirror))} of RAM and ${gib(Math.max(ram, 0))} can be spared`;
+  if (ramOf(resident) + overflowBytes <= ram) {
     notes.push(`${shortage}, so RAM holds only those that are not in VRAM.`);
     return resident;
   }
   notes.push(`${shortage}, so some are read from the file as they are needed.`);
-  return share({ mode: "budget", budgetBytes: ram });
+  const staging = ramOf(share({ mode: "budget", budgetBytes: 0 }));
+  return share({ mode: "budget", budgetBytes: Math.max(0, ram - overflowBytes - staging) });
 }

@@ -1,7 +1,7 @@
 // The RAM of saved state. It never holds more than its limit, and hands out again what comes back,
 // since making and pinning a buffer takes far longer than filling it.
 
-import type { SavedBytes, StateFormat } from "../sequence/contract.ts";
+import type { SavedBytes, StateFormat } from "../runtime/contract.ts";
 
 export class Budget {
   /** Buffers in use, spare or being made, and whatever else was charged. */

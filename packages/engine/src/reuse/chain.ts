@@ -2,7 +2,7 @@
 // so equal names mean equal contents from the first position on.
 
 import { createHash } from "node:crypto";
-import { PIECE } from "../sequence/contract.ts";
+import { PIECE } from "../runtime/contract.ts";
 
 /** A prefix, as the name of its whole pieces and what follows them. */
 export interface Prefix {

@@ -16,7 +16,7 @@ import {
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { EngineError } from "../errors.ts";
-import { PIECE } from "../sequence/contract.ts";
+import { PIECE } from "../runtime/contract.ts";
 import { nameOf, pieceOf } from "./chain.ts";
 import type { Kind, Label } from "./store.ts";
 

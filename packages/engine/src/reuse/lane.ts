@@ -1,6 +1,6 @@
 // A sequence on the device, with what the prompt cache has to know of the conversation in it.
 
-import type { Sequence } from "../sequence/contract.ts";
+import type { Sequence } from "../runtime/contract.ts";
 import { sharedLength } from "./chain.ts";
 
 export class Lane {

@@ -1,20 +1,17 @@
 // The options for saved conversations: their checks, their defaults, and opening their folder.
 
-import { totalmem } from "node:os";
 import { resolve } from "node:path";
 import { z } from "zod";
 import { EngineError } from "../errors.ts";
 import { type LoadHooks, resolveOptions, type RuntimeOptions } from "../options.ts";
-import { GIB } from "../plan/sizes.ts";
-import type { Runtime } from "../sequence/contract.ts";
+import { GIB } from "../sizes.ts";
+import type { Runtime } from "../runtime/contract.ts";
 import { fingerprintOf } from "./fingerprint.ts";
 import { Folder, prepareFolder } from "./folder.ts";
 import type { CacheOptions } from "./prompt-cache.ts";
 import { ENTRY_BYTES } from "./store.ts";
 
 export interface SavingOptions {
-  /** RAM for saved conversations; 0 turns saving off. Default: 8, or an eighth of RAM if less. */
-  promptCacheGib?: number;
   /** A folder in which saved conversations go on when they leave RAM, and outlast a restart. */
   promptCacheDir?: string;
   /** The most that they take there. Default: 20. */
@@ -25,7 +22,6 @@ const DEFAULT_DISK_GIB = 20;
 
 const schema = z
   .object({
-    promptCacheGib: z.custom((gib) => (gib as number) >= 0, "expected 0 or more"),
     promptCacheDir: z.string().min(1),
     promptCacheDiskGib: z.number().positive(),
   })
@@ -35,12 +31,12 @@ const schema = z
 export async function takeSavingOptions(
   options: SavingOptions & RuntimeOptions,
 ): Promise<[SavingOptions, RuntimeOptions]> {
-  const { promptCacheGib, promptCacheDir, promptCacheDiskGib, ...rest } = options;
+  const { promptCacheDir, promptCacheDiskGib, ...rest } = options;
   const issue = schema.safeParse(options).error?.issues[0];
   if (issue) refuse(`option ${issue.path.join(".")}: ${issue.message}`);
   if (promptCacheDir !== undefined) await prepareFolder(promptCacheDir);
   else if (promptCacheDiskGib) refuse("--prompt-cache-disk-gib needs --prompt-cache-dir");
-  return [{ promptCacheGib, promptCacheDir, promptCacheDiskGib }, rest];
+  return [{ promptCacheDir, promptCacheDiskGib }, rest];
 }
 
 interface Loaded extends Pick<LoadHooks, "log"> {
@@ -51,8 +47,8 @@ interface Loaded extends Pick<LoadHooks, "log"> {
 }
 
 export async function openSaving(options: SavingOptions, loaded: Loaded): Promise<CacheOptions> {
-  const { promptCacheGib, promptCacheDir, promptCacheDiskGib = DEFAULT_DISK_GIB } = options;
-  const limitBytes = promptCacheGib === undefined ? defaultBytes() : promptCacheGib * GIB;
+  const { promptCacheDir, promptCacheDiskGib = DEFAULT_DISK_GIB } = options;
+  const limitBytes = loaded.runtime.plan.promptCacheBytes;
   const log = harmless(loaded.log);
   if (promptCacheDir === undefined) return { limitBytes, log };
 
@@ -63,7 +59,7 @@ export async function openSaving(options: SavingOptions, loaded: Loaded): Promis
     const leastGib = Math.ceil((1000 * least) / GIB) / 1000;
     refuse(`with this model, --prompt-cache-dir needs a --prompt-cache-gib of ${leastGib} or more`);
   }
-  const { draft = "auto", hcQ8 } = resolveOptions(loaded.runtimeOptions);
+  const { draft = "auto", hcQ8 = false } = resolveOptions(loaded.runtimeOptions);
   const files = ["auto", "on", "off"].includes(draft) ? loaded.files : [...loaded.files, draft];
   const folder = await Folder.open({
     path: resolve(promptCacheDir),
@@ -85,8 +81,4 @@ function harmless(log: LoadHooks["log"]): (message: string) => void {
       log?.(message);
     } catch {}
   };
-}
-
-function defaultBytes(): number {
-  return Math.min(8 * GIB, Math.min(totalmem(), process.constrainedMemory() || Infinity) / 8);
 }

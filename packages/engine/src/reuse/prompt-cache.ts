@@ -2,7 +2,7 @@
 // be overwritten. Keys and values stay on the device for as long as they can; only recurrent state,
 // which cannot be rewound, is saved while a conversation runs. One call at a time.
 
-import { type Checkpoint, PIECE, type Runtime, type SavedBytes } from "../sequence/contract.ts";
+import { type Checkpoint, PIECE, type Runtime, type SavedBytes } from "../runtime/contract.ts";
 import { Chain, pieceOf } from "./chain.ts";
 import type { Folder } from "./folder.ts";
 import type { Lane } from "./lane.ts";

@@ -1,7 +1,7 @@
 // All saved state, in RAM and on disk, by the prefix that it belongs to. It keeps both within their
 // limits by letting go of what saves the fewest tokens for its age. One call at a time.
 
-import { PIECE, type SavedBytes, type StateFormat } from "../sequence/contract.ts";
+import { PIECE, type SavedBytes, type StateFormat } from "../runtime/contract.ts";
 import { Budget } from "./budget.ts";
 import { type Chain, nameOf, type Prefix, sharedLength } from "./chain.ts";
 import type { Folder } from "./folder.ts";

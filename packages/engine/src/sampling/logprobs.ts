@@ -1,6 +1,6 @@
 // Log probabilities of one position, from its candidates and their normaliser, or from all logits.
 
-import type { Candidates } from "../sequence/contract.ts";
+import type { Candidates } from "../runtime/contract.ts";
 import { bestAllowed } from "./shortlist.ts";
 
 /** Logits this far below the best add less to the sum than a float32 can show. */

@@ -2,7 +2,7 @@
 // rank the scores, draw a rank, and only then find the token that holds it.
 
 import { EngineError } from "../errors.ts";
-import type { Candidates, Sampler } from "../sequence/contract.ts";
+import type { Candidates, Sampler } from "../runtime/contract.ts";
 import type { SamplingSettings } from "./options.ts";
 import { uniform } from "./random.ts";
 import type { Shortlist } from "./shortlist.ts";

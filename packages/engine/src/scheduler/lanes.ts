@@ -1,14 +1,18 @@
 // Which request has which sequence, and which range of the KV cache. A finished request's tokens stay
 // in their lane for its next turn, and give up only as much of their end as others need.
 
+import { alignUp } from "../ops/memory.ts";
+import { PAGE_POSITIONS } from "../ops/native.gen.ts";
 import { Lane } from "../reuse/lane.ts";
 import type { Prompt, PromptCache } from "../reuse/prompt-cache.ts";
-import { PIECE, type Runtime } from "../sequence/contract.ts";
+import { PIECE, type Runtime } from "../runtime/contract.ts";
 
 /** Ranges are whole numbers of this part of the context, which bounds the copies of a move. */
 const UNITS = 512;
 /** A running request's range is so many units longer than it has to be. */
 const HEADROOM = 4;
+/** The KV cache takes its memory from the experts, so lanes keep within so many spare units. */
+const MOST_SPARE = 16;
 /** After so many later requests have started before it, a request lets no more pass. */
 const MOST_PASSES = 16;
 
@@ -28,12 +32,13 @@ export class Lanes {
   private readonly unit: number;
 
   constructor(
-    { sequences, contextLength }: Runtime,
+    private readonly runtime: Runtime,
     private readonly cache: PromptCache,
   ) {
+    const { sequences, contextLength } = runtime;
     this.all = sequences.map((sequence) => new Lane(sequence));
     this.capacity = contextLength;
-    this.unit = Math.ceil(contextLength / UNITS);
+    this.unit = alignUp(contextLength / UNITS, PAGE_POSITIONS);
   }
 
   get idle(): Lane[] {
@@ -82,8 +87,9 @@ export class Lanes {
     for (const lane of this.all) {
       await this.cache.save(lane, 0);
       lane.abandon();
+      lane.sequence.clear();
     }
-    first.sequence.clear();
+    this.runtime.trim(0);
     await first.sequence.moveTo(0, 0);
     return first;
   }
@@ -170,13 +176,30 @@ export class Lanes {
       victim.cut = kept;
     }
 
+    await this.place(lane);
+    const ends = this.all.map((one) => this.sizeOf(one) && one.sequence.start + this.sizeOf(one));
+    this.runtime.trim(Math.max(...ends));
+  }
+
+  /** The positions that the lanes keep within. */
+  private get extent(): number {
+    const used = this.capacity - this.freeBeside(this.all);
+    return Math.min(this.capacity, used + MOST_SPARE * this.unit);
+  }
+
+  private async place(lane: Lane): Promise<void> {
     const others = this.all.filter((other) => other !== lane && this.sizeOf(other) > 0);
     others.sort((a, b) => a.sequence.start - b.sequence.start);
     const size = this.sizeOf(lane);
     const { start } = lane.sequence;
+    const { extent } = this;
+    const highest = others.at(-1);
+    // Lanes that have shrunk or gone leave gaps, which are closed once they are large.
+    const top = highest ? highest.sequence.start + this.sizeOf(highest) : 0;
+    if (top > extent + MOST_SPARE * this.unit) return this.repack([...others, lane]);
     const gaps = [undefined, ...others].map((below, i) => ({
       from: below ? below.sequence.start + this.sizeOf(below) : 0,
-      to: others.at(i)?.sequence.start ?? this.capacity,
+      to: others.at(i)?.sequence.start ?? extent,
     }));
     if (lane.held > 0 && gaps.some(({ from, to }) => from <= start && start + size <= to)) return;
     const { from, to } = gaps.reduce((a, b) => (b.to - b.from > a.to - a.from ? b : a));
@@ -189,7 +212,8 @@ export class Lanes {
   /** Lays the lanes out in their order, each with an equal share of what is spare after it. */
   private async repack(lanes: Lane[]): Promise<void> {
     lanes.sort((a, b) => a.sequence.start - b.sequence.start);
-    const spare = Math.floor(this.freeBeside(lanes) / lanes.length / this.unit) * this.unit;
+    const free = this.freeBeside(lanes) - (this.capacity - this.extent);
+    const spare = Math.floor(free / lanes.length / this.unit) * this.unit;
     let next = 0;
     const moves = lanes.map((lane) => {
       const start = next;

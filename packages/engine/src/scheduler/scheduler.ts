@@ -1,7 +1,7 @@
 // Runs requests on a runtime, several at once, and tends the saved conversations when none runs.
 
 import { type CacheOptions, PromptCache } from "../reuse/prompt-cache.ts";
-import type { Runtime, Sequence } from "../sequence/contract.ts";
+import type { Runtime, Sequence } from "../runtime/contract.ts";
 import { Lanes } from "./lanes.ts";
 import { Session, type SessionParts } from "./session.ts";
 import { Turns } from "./turns.ts";
@@ -70,6 +70,7 @@ export class Scheduler {
   }
 
   private rest(): void {
+    this.parts.runtime.idle();
     this.cache.prepare();
     if (!this.cache.hasDisk) return;
     this.quiet = setTimeout(() => void this.flush(), QUIET_MILLISECONDS).unref();

@@ -2,10 +2,10 @@
 // of its prompt and decodes, in turns with the others. If it has to make way, it comes back to the
 // very same state.
 
-import { MAX_WINDOW } from "../ops/operations.ts";
+import { MAX_WINDOW } from "../ops/native.gen.ts";
 import type { Lane } from "../reuse/lane.ts";
 import type { Prompt, PromptCache } from "../reuse/prompt-cache.ts";
-import type { Counters, ReadOptions, Runtime, Sampler } from "../sequence/contract.ts";
+import type { Counters, ReadOptions, Runtime, Sampler } from "../runtime/contract.ts";
 import type { Lanes, Ticket } from "./lanes.ts";
 import { isDeviceFailure } from "./requests.ts";
 import type { Task, Turns } from "./turns.ts";
@@ -93,6 +93,8 @@ export class Session {
   end({ hasFailed }: { hasFailed: boolean }): void {
     const lane = this.ticket && this.parts.lanes.leave(this.ticket);
     if (lane && hasFailed) lane.abandon();
+    // No prompt can go on from such a state, and its memory is worth more to the experts.
+    if (lane && lane.settled < lane.sequence.tokens.length) lane.sequence.dropState();
     this.parts.turns.leave(this.task);
   }
 

@@ -1,7 +1,7 @@
 // Whether requests decode in one window or take turns. A shared window reads the dense weights once
 // for all its rows, but its rows need different experts and bring no guesses. So both are timed.
 
-import { MAX_WINDOW } from "../ops/operations.ts";
+import { MAX_WINDOW } from "../ops/native.gen.ts";
 
 /** So many windows are timed before a choice is made, and after that one in `PROBE_INTERVAL`. */
 const FIRST_WINDOWS = 4;

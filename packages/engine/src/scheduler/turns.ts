@@ -2,8 +2,8 @@
 // leaves. A newcomer goes next, or else the task that has had the least time; tasks that wait
 // for a decode window get one together when that pays.
 
-import { combineCounters, countersSince } from "../counters.ts";
-import type { Counters, Row, Runtime } from "../sequence/contract.ts";
+import { combineCounters, countersSince } from "../runtime/counters.ts";
+import type { Counters, Row, Runtime } from "../runtime/contract.ts";
 import { Sharing } from "./sharing.ts";
 
 /** A task goes on until it is this far ahead of another, so that its experts stay in their slots. */

@@ -1,8 +1,9 @@
 import { describe, expect, test } from "vitest";
 
 import type { Pool } from "../../src/backend/addon.ts";
+import { PAGE_POSITIONS } from "../../src/ops/native.gen.ts";
 import { dot, EPSILON, norm, range, rowOf, sigmoid, sum, type Vector } from "./reference.ts";
-import { copyOf, from, instructionSets, poolFor, Random } from "./support.ts";
+import { copyOf, from, instructionSets, placesOf, poolFor, Random } from "./support.ts";
 import { relativeError, run, zeros } from "./support.ts";
 
 // Odd sizes, and enough tokens for a second span of positions.
@@ -43,9 +44,10 @@ interface Variant {
 /** Runs all the tokens, `batch` at a time. */
 async function attend(pool: Pool, { kv, ratio, adjacent }: Variant, batch: number) {
   const cache = (format: number) => ({
-    data: zeros(TOKENS * KV_HEADS * WIDTH),
+    data: zeros((TOKENS + 3 * PAGE_POSITIONS) * KV_HEADS * WIDTH),
     format,
     headBytes: 4 * WIDTH,
+    pageBytes: 4 * PAGE_POSITIONS * KV_HEADS * WIDTH,
   });
   const [keys, values, blockKeys] = [KV_FORMATS[kv], KV_FORMATS[kv], KV_FORMATS.f32].map(cache);
   const history = { rows: zeros(11 * INDEX_WIDTH), length: 11 };
@@ -56,9 +58,9 @@ async function attend(pool: Pool, { kv, ratio, adjacent }: Variant, batch: numbe
     const indexer = { ...indexShape, ...indexRows, qNorm, kNorm, ratio };
     const rows = { q: at(q), k: at(k), v: at(v), out: at(out), keys, values };
     const rope = { frequencies, pairs: PAIRS, adjacent, magnitude: 1 };
-    const step = copyOf(Int32Array.of(position, 0));
     const tokens = Math.min(batch, TOKENS - position);
-    await run(pool, "Attention", { ...shape, ...rows, qNorm, kNorm, rope, indexer, step, tokens });
+    const placed = { places: placesOf(position, tokens, 0, batch % 3), tokens };
+    await run(pool, "Attention", { ...shape, ...rows, qNorm, kNorm, rope, indexer, ...placed });
   }
   return out;
 }

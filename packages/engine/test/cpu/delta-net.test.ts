@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 
 import type { Pool } from "../../src/backend/addon.ts";
 import { dot, EPSILON, norm, range, rowOf, sigmoid, silu, sum } from "./reference.ts";
-import { copyOf, from, instructionSets, poolFor, Random } from "./support.ts";
+import { copyOf, from, instructionSets, placesOf, poolFor, Random } from "./support.ts";
 import { relativeError, run, zeros } from "./support.ts";
 
 const TOKENS = 270; // more than one of the kernel's own batches
@@ -46,9 +46,9 @@ async function runCalls(pool: Pool, calls: readonly Call[]): Promise<Float32Arra
       qkv.floats.subarray(position * CHANNELS, (position + tokens) * CHANNELS),
     );
     offered.floats.fill(9, (accepted ?? tokens) * CHANNELS);
-    const step = copyOf(Int32Array.of(position, pending));
+    const places = placesOf(position, tokens, pending);
     const rows = { qkv: offered, z: at(z), beta: at(beta), alpha: at(alpha), out: at(out) };
-    const call = { step, tokens, deferred: accepted !== undefined, history, state, kept };
+    const call = { places, tokens, deferred: accepted !== undefined, history, state, kept };
     await run(pool, "DeltaNet", { ...shape, ...parameters, ...rows, ...call });
     [position, pending] = [position + (accepted ?? tokens), accepted ?? 0];
   }

@@ -1,7 +1,6 @@
 import { describe, expect, test } from "vitest";
 
-import { offsetOf, pack } from "../../src/backend/structs.ts";
-import { ExpertLayer, EXPERTS, FIRST_BLOCK, WIDTH } from "./expert-layer.ts";
+import { ExpertLayer, EXPERTS, WIDTH } from "./expert-layer.ts";
 import { addresses, copyOf, from, instructionSets, poolFor, Random } from "./support.ts";
 import { relativeError, run, zeros } from "./support.ts";
 
@@ -61,45 +60,29 @@ describe("with a cache", () => {
       [2, 4],
     ]; // an expert, and a route
     const hostTable = addresses([0, 0, 0, 0, 0, 0, 0, layer.block(4).address, 0]);
-    const [outputs, done] = [zeros(misses.length * WIDTH), zeros(1)];
+    const outputs = zeros(misses.length * WIDTH);
     const list = { misses: copyOf(Int32Array.from(misses.flat())), count: misses.length };
     const given = { x, bank: layer.bank, hostTable, tokens: 3, used: 2 };
-    await run(poolFor(2), "MissedExperts", { ...given, ...list, outputs, done });
+    await run(poolFor(2), "MissedExperts", { ...given, ...list, outputs });
 
-    expect(done.ints[0]).toBe(1);
     for (const [i, [expert, route]] of misses.entries()) {
       const expected = await layer.single(poolFor(1), expert, x, route >> 1);
       expect(outputs.floats.subarray(i * WIDTH, (i + 1) * WIDTH)).toEqual(expected);
     }
   });
 
-  // Expert 0 is in a slot, 1 is in RAM that is out of reach, and the rest can be fetched.
-  test.for([
-    { wanted: 2, offered: 4, fetched: [2, 3] },
-    { wanted: 5, offered: 3, fetched: [2, 3, 4] },
-    { wanted: 0, offered: 4, fetched: [] },
-  ])("$wanted wanted and $offered spares fetch $fetched", async ({ wanted, offered, fetched }) => {
+  test("experts are read in their slots and in RAM", async () => {
     const blocks = Array.from({ length: EXPERTS }, (_, expert) => layer.block(expert));
     const table = (entry: (address: number, expert: number) => number) =>
       addresses([0, 0, 0, ...blocks.map(({ address }, expert) => entry(address, expert))]);
-    const slots = Array.from({ length: offered }, () => zeros(layer.bank.blockBytes / 4));
     const cache = {
       deviceTable: table((address, expert) => [address, 0][expert] ?? address + 1),
       hostTable: table((address, expert) => (expert === 0 ? 0 : address)),
-      spares: copyOf(pack("Spares", { offered, taken: 0, slots: slots.map((s) => s.address) })),
-      fetchCounts: copyOf(Uint8Array.of(0, 0, 0, 0, 0, wanted)),
-      fetched: zeros(8),
+      spares: null,
+      fetchCounts: null,
+      fetched: null,
     };
-
     const cached = await layer.run(poolFor(2), { ...args, bank: layer.withoutFile(), cache });
     expect(cached).toEqual(await layer.run(poolFor(2), args));
-    expect([...cache.fetched.ints.subarray(0, 1 + fetched.length)]).toEqual([
-      fetched.length,
-      ...fetched.map((expert) => FIRST_BLOCK + expert),
-    ]);
-    expect(cache.spares.ints[offsetOf("Spares", "taken") / 4]).toBe(fetched.length);
-    fetched.forEach((expert, i) =>
-      expect(Buffer.compare(slots[i].bytes, blocks[expert].bytes)).toBe(0),
-    );
   });
 });

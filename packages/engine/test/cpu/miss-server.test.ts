@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { addon, type Pool } from "../../src/backend/addon.ts";
 import { offsetOf, pack, sizeOf } from "../../src/backend/structs.ts";
 import { ExpertLayer, EXPERTS, FIRST_BLOCK, WIDTH } from "./expert-layer.ts";
-import { addresses, instructionSets, poolFor, Random, zeros } from "./support.ts";
+import { addresses, copyOf, device, instructionSets, poolFor, Random, zeros } from "./support.ts";
 
 const WINDOW = 8;
 const USED = 4;
@@ -27,11 +27,20 @@ class Poster {
   readonly #mailbox = zeros(sizeOf("Mailbox") / 4);
   readonly #outputs = zeros(WINDOW * USED * WIDTH);
 
-  constructor(pool: Pool, banks: readonly object[], hostTable = 0) {
+  /** Without a host table, every expert is read from the bank's file. */
+  constructor(pool: Pool, banks: readonly object[], tiers = {}) {
+    const handOff = { mailbox: this.#mailbox, inputs, outputs: this.#outputs, waitMilliseconds: 0 };
     pool.attach(
-      pack("HandOff", { mailbox: this.#mailbox, inputs, outputs: this.#outputs }),
+      pack("HandOff", handOff),
       banks.map((bank) => pack("ExpertBank", bank)),
-      hostTable,
+      pack("HostTiers", {
+        hostTable: zeros(2 * (FIRST_BLOCK + EXPERTS)),
+        copyFunction: { address: device.copyFunction },
+        spares: null,
+        overflow: zeros((WINDOW * layers[1].bank.blockBytes) / 4),
+        pools: 0,
+        ...tiers,
+      }),
     );
   }
 
@@ -112,14 +121,31 @@ describe("the miss server", () => {
   test("reads experts where the host table says, and counts its work", async () => {
     const blocks = Array.from({ length: EXPERTS }, (_, expert) => layers[0].block(expert).address);
     const table = addresses([...Array<number>(FIRST_BLOCK).fill(0), ...blocks]);
-    const poster = new Poster(pool, [layers[0].withoutFile()], table.address);
+    const poster = new Poster(pool, [layers[0].withoutFile()], { hostTable: table });
     pool.serve();
     const outputs = await poster.ask(0, misses);
     const served = pool.rest();
     await expectRight(outputs, 0, misses);
     expect(served).toMatchObject({ requests: 1, experts: 2 });
     expect(served.microseconds).toBeGreaterThan(0);
-    expect(pool.rest()).toEqual({ requests: 0, experts: 0, microseconds: 0 });
+    expect(pool.rest()).toMatchObject({ requests: 0, experts: 0, microseconds: 0 });
+  });
+
+  test("keeps what it reads from the file in spare buffers, while those last", async () => {
+    const { blockBytes } = banks[0];
+    const buffer = zeros(blockBytes / 4);
+    const offer = { blockBytes, offered: 1, taken: 0, buffers: [buffer.address], blocks: null };
+    const spares = copyOf(pack("SpareBuffers", offer));
+    const poster = new Poster(pool, banks, { spares, pools: 1 });
+    pool.serve();
+    const outputs = await poster.ask(0, misses);
+    expect(pool.rest().readBytes).toBe(2 * blockBytes);
+    await expectRight(outputs, 0, misses);
+    const noted = ["taken", "blocks"].map(
+      (name) => spares.ints[offsetOf("SpareBuffers", name) / 4],
+    );
+    expect(noted).toEqual([1, FIRST_BLOCK + 4]);
+    expect(Buffer.compare(buffer.bytes, layers[0].block(4).bytes)).toBe(0);
   });
 
   test("answers only while it serves, and jobs run meanwhile", async () => {

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 
-import { coldRows } from "../../src/sequence/recent-pages.ts";
+import { coldRows } from "../../src/passes/recent-pages.ts";
 
 test("a row is cold until all its pages have been read lately", () => {
   const cold = (...rows: number[]) => [...coldRows(Float64Array.from(rows), 2 ** 46, 1000)];

@@ -3,7 +3,16 @@
 import { describe, expect, test } from "vitest";
 
 import { dot, EPSILON, multiply, norm, range, rowOf, sigmoid, silu, sum } from "./reference.ts";
-import { copyOf, instructionSets, poolFor, Random, relativeError, run, zeros } from "./support.ts";
+import {
+  copyOf,
+  instructionSets,
+  placesOf,
+  poolFor,
+  Random,
+  relativeError,
+  run,
+  zeros,
+} from "./support.ts";
 
 const TOKENS = 260; // more than one of the kernels' own batches
 const STREAMS = 3;
@@ -13,7 +22,7 @@ const FLAT = STREAMS * WIDTH;
 const random = new Random(17);
 const streams = random.floats(TOKENS * FLAT);
 const shape = { tokens: TOKENS, streams: STREAMS, width: WIDTH, epsilon: EPSILON };
-const step = zeros(2);
+const places = placesOf(0, TOKENS);
 
 /** Each of a token's streams under its own gains. */
 function normed(rows: typeof streams, token: number, gains: typeof streams): number[][] {
@@ -65,7 +74,7 @@ describe.for(instructionSets)("on %s", (set) => {
     const residual = copyOf(streams.floats);
     const history = { rows: zeros(17 * FLAT), length: 17 };
     const weights = { normKey, normQuery, normConv, conv, taps, dilation };
-    await run(pool, "NgramMix", { ...shape, ...weights, step, residual, key, value, history });
+    await run(pool, "NgramMix", { ...shape, ...weights, places, residual, key, value, history });
 
     const gated = (token: number) =>
       normed(key, token, normKey).map((row, c) => {
@@ -97,11 +106,11 @@ describe.for(instructionSets)("on %s", (set) => {
       ]);
     const nothing = range(STREAMS).map(() => range(WIDTH).fill(0));
 
-    await run(pool, "DraftInput", { ...args, step });
+    await run(pool, "DraftInput", { ...args, places });
     expectRows(out, (t) => joined(t, t > 0 ? normed(streams, t - 1, hiddenNorm) : nothing));
 
-    await run(pool, "Remember", { step, rows: streams, history, tokens: TOKENS, width: FLAT });
-    await run(pool, "DraftInput", { ...args, step: copyOf(Int32Array.of(TOKENS, 0)) });
+    await run(pool, "Remember", { places, rows: streams, history, tokens: TOKENS, width: FLAT });
+    await run(pool, "DraftInput", { ...args, places: placesOf(TOKENS, TOKENS) });
     expectRows(out, (t) => joined(t, normed(streams, (t || TOKENS) - 1, hiddenNorm)));
   });
 });
@@ -109,8 +118,8 @@ describe.for(instructionSets)("on %s", (set) => {
 test.for([100, 3001])("Candidates of %i logits are each bucket's best", async (vocabulary) => {
   const levels = [-Infinity, -1, 0, 1, 2, 3];
   const logits = copyOf(Float32Array.from(range(2 * vocabulary), () => levels[random.below(6)]));
-  const [ids, best] = [zeros(2 * 1024), zeros(2 * 1024)];
-  await run(poolFor(2), "Candidates", { logits, ids, best, tokens: 2, vocabulary });
+  const [ids, best, sums] = [zeros(2 * 1024), zeros(2 * 1024), zeros(2 * 128)];
+  await run(poolFor(2), "Candidates", { logits, ids, best, sums, tokens: 2, vocabulary });
 
   const row = rowOf(logits, 1, vocabulary);
   const ranked = range(vocabulary).sort((a, b) => row[b] - row[a] || a - b);
@@ -120,4 +129,6 @@ test.for([100, 3001])("Candidates of %i logits are each bucket's best", async (v
   });
   expect([...ids.ints.subarray(1024)]).toEqual(expected);
   expect([...best.floats.subarray(1024)]).toEqual(expected.map((id) => row[id] ?? -Infinity));
+  const total = sum(128, (b) => sums.floats[128 + b] * Math.exp(best.floats[1024 + 8 * b]) || 0);
+  expect(total / sum(vocabulary, (id) => Math.exp(row[id]))).toBeCloseTo(1, 5);
 });

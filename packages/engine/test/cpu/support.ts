@@ -9,7 +9,7 @@ import { pack } from "../../src/backend/structs.ts";
 
 export const { instructionSets } = addon();
 
-const device = openHostDevice();
+export const device = openHostDevice();
 const pools = new Map<string, Pool>();
 afterAll(async () => {
   for (const pool of pools.values()) pool.close();
@@ -53,6 +53,14 @@ export function copyOf(data: ArrayBufferView): Buffer {
 /** A pointer to a later word of the buffer. */
 export function from(buffer: Buffer, word: number): { address: number } {
   return { address: buffer.address + 4 * word };
+}
+
+/** The places of so many tokens of one sequence, which has the first state. */
+export function placesOf(position: number, tokens: number, pending = 0, firstPage = 0): Buffer {
+  const places = Array.from({ length: tokens }, (_, before) =>
+    pack("Place", { position: position + before, before, pending, firstPage, state: 0 }),
+  );
+  return copyOf(Uint8Array.from(places.flatMap((place) => [...place])));
 }
 
 export function addresses(values: readonly number[]): Buffer {

@@ -7,7 +7,7 @@ import { describe, expect, test } from "vitest";
 
 import { draftSidecarPath } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
-import type { Counters, Runtime, SavedBytes } from "../../src/sequence/contract.ts";
+import type { Counters, Runtime, SavedBytes } from "../../src/runtime/contract.ts";
 import {
   asLong,
   DEVICES,

@@ -34,7 +34,9 @@ test("Ollama's list of key heads says which layers are recurrent", async () => {
   const { blueprint } = await described(
     await rewritten(path, { "qwen35.full_attention_interval": 4 }),
   );
-  expect(blueprint.caches).toHaveLength(4);
+  expect(blueprint.keyBytes()).toBe((await described(path)).blueprint.keyBytes());
+  const usual = await described(await synthetic({ architecture: "qwen35" }));
+  expect(blueprint.keyBytes()).toBe(2 * usual.blueprint.keyBytes());
 });
 
 test("YaRN's context is open to use, also where a file states only the original", async () => {

@@ -2,11 +2,11 @@
 
 import { openCudaDevice, openHostDevice } from "@moraine/cuda-runtime";
 import { blockFormat, openGguf, TENSOR_TYPES } from "@moraine/gguf";
+import { AsyncDisposableStack } from "@whatwg-node/disposablestack";
 import { describe, expect, test, vi } from "vitest";
 
 import type { SyntheticOptions } from "../../../../tooling/src/index.ts";
 import { addon } from "../../src/backend/addon.ts";
-import { CpuShare } from "../../src/backend/cuda/cpu-share.ts";
 import { assemble } from "../../src/load/assemble.ts";
 import type { Blueprint } from "../../src/model/blueprint.ts";
 import { describeModel } from "../../src/model/describe.ts";
@@ -17,7 +17,7 @@ import type { Ops } from "../../src/ops/ops.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import { makePlan } from "../../src/plan/planner.ts";
 import { measure } from "../../src/plan/resources.ts";
-import { readFloats } from "../../src/sequence/machine.ts";
+import { HandOff } from "../../src/supply/hand-off.ts";
 import { asLong, DEVICES, hasCuda, randomTokens, synthetic } from "./support.ts";
 
 const TOKENS = 150;
@@ -85,18 +85,23 @@ async function run(part: Part, path: string, options: RuntimeOptions, batches: n
 
   const gpu = options.device === "cuda" ? openCudaDevice() : undefined;
   const device = gpu ?? openHostDevice();
-  const undos: (() => unknown)[] = [() => device.close()];
+  const stack = new AsyncDisposableStack();
+  stack.defer(() => device.close());
   const plan = makePlan(description, options, measure(gpu, options));
-  const job = { device, description, plan, options: { threads: 2, ...options }, hooks: {} };
-  const { sequence, machine } = await assemble({ ...job, defer: (undo) => undos.unshift(undo) });
+  const loading = { device, plan, options: { threads: 2, ...options }, hooks: {}, stack };
+  const { sequences, machine } = await assemble(loading);
+  const { sequence } = sequences.face;
+  const copy = await device.allocateHost(tap.rows.bytes);
   const results: Float32Array[][] = [];
   for (const batch of batches) {
     sequence.clear();
     for await (const logits of sequence.logits(randomTokens(TOKENS), batch)) void logits;
-    const rows = await readFloats(machine, tap.rows.memory.slice(0, 4 * TOKENS * width));
+    machine.stream.copy(copy, tap.rows.memory);
+    await machine.stream.synchronize();
+    const rows = new Float32Array(copy.view().slice().buffer);
     results.push(Array.from({ length: TOKENS }, (_, t) => rows.slice(t * width, (t + 1) * width)));
   }
-  for (const undo of undos) await undo();
+  await stack.disposeAsync();
   return results;
 }
 
@@ -169,7 +174,7 @@ describe.for(DEVICES)("a token's result does not depend on its batch, on $device
 describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
   async function expectAgreement(part: Part, path: string, options: RuntimeOptions = {}) {
     const [expected] = await run(part, path, { ...options, device: "cpu" }, [TOKENS]);
-    const onCuda = { ...options, device: "cuda", hcQ8: false, cacheSlots: 24 } as const;
+    const onCuda = { ...options, device: "cuda", cacheSlots: 24 } as const;
     const [window, prefill] = await run(part, path, onCuda, [5, TOKENS]);
     // Windows round their inputs as the CPU does. Prefill does not, so it differs by that rounding.
     expect.soft(typicalError(expected, window), "window").toBeLessThan(0.01);
@@ -264,15 +269,14 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
           dims: { ...dims, embd: 256, expertFf: 256, experts: 256 },
         });
         const [expected] = await run(routedByInput, path, { device: "cpu" }, [TOKENS]);
-        const start = vi.spyOn(CpuShare.prototype, "start");
+        const share = vi.spyOn(HandOff.prototype, "share");
         const [actual] = await run(routedByInput, path, { device: "cuda", cacheSlots: 40 }, [
           TOKENS,
         ]);
-        const [[, , absent], { value: fetched }] = [start.mock.calls[0], start.mock.results[0]];
-        start.mockRestore();
+        const [[, , onCpu]] = share.mock.calls;
+        share.mockRestore();
         expect(differingRows(expected, actual)).toBe(0);
-        expect(fetched.length).toBeGreaterThan(0);
-        expect(fetched.length).toBeLessThan(absent.length);
+        expect(onCpu.length).toBeGreaterThan(0);
       },
     );
   });

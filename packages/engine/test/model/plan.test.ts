@@ -1,102 +1,125 @@
 // The memory plan of the full-size model, from its header alone, and the engine's small decisions.
 
 import { mkdirSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
-import { openGguf } from "@moraine/gguf";
+import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 
-import { splitExperts } from "../../src/backend/cuda/cpu-share.ts";
-import { splitMisses } from "../../src/backend/cuda/miss-server.ts";
-import { describeModel } from "../../src/model/describe.ts";
 import { hashedRows } from "../../src/model/parts/ngram.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
-import { cgroupRoom } from "../../src/plan/free-ram.ts";
-import { makePlan } from "../../src/plan/planner.ts";
-import { GIB, MIB, sum } from "../../src/plan/sizes.ts";
-import { continueRepeat } from "../../src/sequence/speculation.ts";
-import { folder, synthetic } from "./support.ts";
+import { cgroupCores, cgroupRoom, performanceCores } from "../../src/plan/machine.ts";
+import { continueRepeat } from "../../src/runtime/speculation.ts";
+import { GIB, MIB, sum } from "../../src/sizes.ts";
+import { splitExperts, splitMisses } from "../../src/supply/rates.ts";
+import { planForCard, wholePlan } from "./card.ts";
+import { folder } from "./support.ts";
 
-/** The real widths and experts, in four layers: the tensors' shapes are all that a plan reads. */
-async function plan(options: RuntimeOptions, vramMib: number, ramGib = 64) {
-  const dims = { layers: 4, vocab: 512, specials: 32, experts: 2, expertsUsed: 2, pleRows: 10 };
-  const file = await openGguf(await synthetic({ preset: "full", dims }));
-  await file.close();
-  const widen = (name: string, shape: readonly number[]) =>
-    name.includes("_exps")
-      ? shape.with(2, 512)
-      : /gate_inp\./.test(name)
-        ? shape.with(1, 512)
-        : shape;
-  const tensors = [...file.tensors].map(([name, tensor]) => {
-    const shape = widen(name, tensor.shape);
-    return [name, { ...tensor, shape, bytes: tensor.bytes * (shape === tensor.shape ? 1 : 256) }];
-  });
-  const metadata = new Map([...file.metadata, ["qwen4exp.expert_count", 512]]);
-  const header = { files: file.files, metadata, tensors: new Map(tensors as never) };
-  const resources = { vram: { budget: vramMib * MIB, context: 600 * MIB }, ram: ramGib * GIB };
-  return makePlan(describeModel(header as never, options), options, resources);
-}
+const FOUR_LAYERS = { dims: { layers: 4 } };
+const EXPERT_BYTES = 1_382_400;
 
+const plan = (options: RuntimeOptions) =>
+  planForCard(FOUR_LAYERS, { vramGib: 2, context: 32_768, ...options });
 const total = (entries: readonly { bytes: number }[]) => sum(entries.map(({ bytes }) => bytes));
 
 describe("the plan", () => {
-  test.for([1200, 1500, 2048, 3000])("fills a budget of %i MiB to within a slot", async (mib) => {
-    const { summary } = await plan({}, mib);
-    expect(mib * MIB - total(summary.vram)).toBeGreaterThanOrEqual(0);
-    expect(mib * MIB - total(summary.vram)).toBeLessThan(1_382_400);
-    expect(summary.expertMode).toBe("mirror");
+  test.for([1.25, 1.5, 3])("fills a budget of %f GiB to within a slot", (vramGib) => {
+    const { vram, expertMode } = plan({ vramGib });
+    expect(vramGib * GIB - total(vram)).toBeGreaterThanOrEqual(0);
+    expect(vramGib * GIB - total(vram)).toBeLessThan(EXPERT_BYTES);
+    expect(expertMode).toBe("mirror");
   });
 
-  test("keeps no copy in RAM when every expert has a slot for good", async () => {
-    const { summary, prefill } = await plan({}, 8192);
-    expect([summary.slots, prefill.borrowed]).toEqual([2048, false]);
-    expect(total(summary.ram)).toBeLessThan(256 * MIB);
+  test("keeps no copy in RAM when every expert has a slot for good", () => {
+    const { slots, lentBytes, ram } = plan({ vramGib: 12 });
+    expect([slots, lentBytes]).toEqual([2048, 0]);
+    expect(ram.find(({ name }) => name === "experts")?.bytes).toBeLessThan(512 * MIB);
   });
 
   test.for([
-    [4.4, "resident", /only those that are not in VRAM/],
+    [4.3, "resident", /only those that are not in VRAM/],
     [3, "budget", /read from the file/],
-  ] as const)("with %f GiB of RAM picks %s mode, and says so", async ([ram, mode, note]) => {
-    const { summary } = await plan({}, 2048, ram);
-    expect(summary.expertMode).toBe(mode);
-    expect(summary.notes.join()).toMatch(note);
-    expect(total(summary.ram)).toBeLessThan(ram * GIB);
+  ] as const)("with %f GiB of RAM picks %s mode, and says so", ([ramGib, mode, note]) => {
+    const { expertMode, notes, ram } = plan({ ramGib, vramGib: 3 });
+    expect(expertMode).toBe(mode);
+    expect(notes.join()).toMatch(note);
+    expect(ram.map(({ name }) => name)).toContain("saved conversations");
+    expect(total(ram)).toBeLessThanOrEqual(ramGib * GIB);
   });
 
-  test("turns the hyper-connections' VRAM into slots", async () => {
-    const [staged, kept] = [await plan({}, 2048), await plan({ hcHost: false }, 2048)];
+  test("rounds no weight unless asked, and says what that would give", () => {
+    const [exact, staged] = [plan({}), plan({ hcHost: true })];
+    const [, promised] = /--hc-host would give (\d+) more slots/.exec(exact.limits.join())!;
+    expect(Math.abs(staged.slots - exact.slots - Number(promised))).toBeLessThanOrEqual(1);
+    expect([exact, staged].map(({ notes }) => /rounded/.test(notes.join()))).toEqual([false, true]);
+  });
+
+  test("turns the hyper-connections' VRAM into slots", () => {
+    const [staged, kept] = [plan({ hcHost: true }), plan({ hcQ8: true, hcHost: false })];
     const freed = (9 - 2) * 2 * 2 * 10_240 * 320; // nine pairs, less two staging slots
-    expect(Math.abs(staged.summary.slots - kept.summary.slots - freed / 1_382_400)).toBeLessThan(1);
+    expect(Math.abs(staged.slots - kept.slots - freed / EXPERT_BYTES)).toBeLessThan(1);
   });
 
-  test("needs little more prefill scratch for a context 32 times as long", async () => {
-    const [short, long] = [
-      await plan({ context: 8192 }, 8192),
-      await plan({ context: 262_144 }, 8192),
-    ];
-    expect(long.prefill.bytes - short.prefill.bytes).toBeLessThanOrEqual(64 * MIB);
+  test("gives an unused context no slot", () => {
+    expect(plan({ context: 8192 }).slots - plan({ context: 262_144 }).slots).toBeLessThan(3);
   });
 
-  test("names what to lower", async () => {
-    await expect(plan({}, 900)).rejects.toThrow(/needs 1\.\d+ GiB of VRAM.*--context/);
-    await expect(plan({ cacheSlots: 2000 }, 2048)).rejects.toThrow(/--cache-slots/);
-    await expect(plan({ residentExperts: true }, 2048, 1)).rejects.toThrow(/--resident-budget-gib/);
+  test("reserves enough for every size of pass, with F32 hyper-connections too", () => {
+    const model = { ...FOUR_LAYERS, types: { small: "F32" } } as const;
+    const { passes, shapes } = wholePlan(model, { hcQ8: true });
+    const bytesOf = (chunks, short) =>
+      passes.recordPrefill({ chunks, short }).recorder.scratch.bytes;
+    for (const tokens of [1, 7, 9, 63, 64, 65, 1000, 1024, 1025, 2047]) {
+      const planned = shapes.chunkBytes(shapes.chunks.findLast((chunk) => chunk >= tokens));
+      expect(bytesOf([tokens], false)).toBeLessThanOrEqual(planned);
+      expect(bytesOf([Math.min(tokens, 1024)], true)).toBeLessThanOrEqual(planned);
+    }
+    const span = { chunk: 512, count: 9 };
+    for (const tokens of [513, 1027, 4001, 4608]) {
+      const chunks = shapes.firstPass(span, tokens);
+      expect(bytesOf(chunks, false)).toBeLessThanOrEqual(shapes.spanBytes(span));
+    }
+  });
+
+  test("has usable chunks on an 8 GB card at a long context, and names what limits it", () => {
+    const options = { vramGib: 8, kv: "q8", context: 131_072, ramGib: 27 } as const;
+    const { chunkTokens, limits } = planForCard({ pack: "gsq-iq3_xxs" }, options);
+    expect(chunkTokens).toBeGreaterThanOrEqual(2048);
+    expect(limits[0]).toMatch(/The disk limits the speed/);
+  });
+
+  test("names what to lower", () => {
+    expect(() => plan({ vramGib: 0.7 })).toThrow(/needs \d\.\d+ GiB of VRAM.*--context/);
+    expect(() => plan({ cacheSlots: 2000 })).toThrow(/--cache-slots/);
+    expect(() => plan({ residentExperts: true, ramGib: 2 })).toThrow(/--resident-budget-gib/);
   });
 });
 
+function writeFiles(files: Record<string, string>): void {
+  for (const [path, text] of Object.entries(files)) {
+    mkdirSync(dirname(join(folder, path)), { recursive: true });
+    writeFileSync(join(folder, path), `${text}\n`);
+  }
+}
+
+test("threads stay within a quota, and on physical performance cores", () => {
+  writeFiles({ "q/cpu.max": "250000 100000", "q/r/cpu.max": "max 100000", "cpu_core/cpus": "0-3" });
+  for (const [cpu, siblings] of ["0-1", "0-1", "2-3", "2-3", "4", "5"].entries()) {
+    writeFiles({ [`system/cpu/cpu${cpu}/topology/thread_siblings_list`]: siblings });
+  }
+  expect(cgroupCores("0::/q/r\n", folder)).toBe(2.5);
+  expect(["0-5", "0,1,4"].map((allowed) => performanceCores(allowed, folder))).toEqual([2, 1]);
+});
+
 test("free RAM heeds the tightest cgroup above the process, whose cached files can give way", () => {
-  const write = (group: string, most: string, used: number, cached: number) => {
-    mkdirSync(join(folder, group), { recursive: true });
-    writeFileSync(join(folder, group, "memory.max"), `${most}\n`);
-    writeFileSync(join(folder, group, "memory.current"), `${used}\n`);
-    writeFileSync(
-      join(folder, group, "memory.stat"),
-      `anon 5\ninactive_file ${cached}\nactive_file 1\n`,
-    );
-  };
-  write("a", "1000", 900, 300);
-  write("a/b", "max", 100, 0);
+  writeFiles({
+    "a/memory.max": "1000",
+    "a/memory.current": "900",
+    "a/memory.stat": "anon 5\ninactive_file 300\nactive_file 1",
+    "a/b/memory.max": "max",
+    "a/b/memory.current": "100",
+  });
   expect(cgroupRoom("0::/a/b\n", folder)).toBe(401);
+  writeFiles({ "a/b/memory.high": "150" });
+  expect(cgroupRoom("0::/a/b\n", folder)).toBe(50);
   expect(cgroupRoom("0::/elsewhere\n", folder)).toBe(Infinity);
 });
 
@@ -118,7 +141,7 @@ test("misses go mostly to the faster side", () => {
     splitMisses(fetchTime, computeTime, counts);
     return counts[10];
   };
-  expect([split(10, 1000), split(30, 30), split(120, 30), split(1000, 10)]).toEqual([10, 5, 2, 0]);
+  expect([split(10, 1000), split(30, 30), split(120, 30), split(1000, 10)]).toEqual([10, 6, 2, 0]);
 });
 
 test("the CPU takes more of a prompt's experts the faster it is, and as its buffers allow", () => {

@@ -2,28 +2,9 @@
 
 import { describe, expect, test } from "vitest";
 
-import { distance, type SyntheticOptions } from "../../../../tooling/src/index.ts";
-import { planFiles } from "../../../../tooling/src/synth/files.ts";
-import { resolveSpec } from "../../../../tooling/src/synth/spec.ts";
-import { describeModel } from "../../src/model/describe.ts";
-import type { RuntimeOptions } from "../../src/options.ts";
-import { makePlan } from "../../src/plan/planner.ts";
-import { GIB, MIB } from "../../src/plan/sizes.ts";
+import { distance } from "../../../../tooling/src/index.ts";
+import { planForCard } from "./card.ts";
 import { hasCuda, logitsOf, randomTokens, synthetic, withRuntime } from "./support.ts";
-
-/** Lowers every operation for CUDA, which refuses what does not fit in 99 KB of shared memory. */
-function planForCard(model: SyntheticOptions, options: RuntimeOptions = {}) {
-  // The vocabulary changes no row's length, and takes most of the time.
-  const dims = { vocab: 512, specials: 32, ...model.dims };
-  const files = planFiles("m.gguf", resolveSpec({ preset: "full", ...model, dims }));
-  const tensors = files.flatMap(({ path, tensors, layout }) =>
-    tensors.map((tensor, i) => [tensor.name, { ...tensor, ...layout.extents[i], file: path }]),
-  );
-  const metadata = Object.entries(files[0].metadata).map(([key, { value }]) => [key, value]);
-  const header = { files: ["m.gguf"], metadata: new Map(metadata), tensors: new Map(tensors) };
-  const resources = { vram: { budget: 12 * GIB, context: 600 * MIB }, ram: 256 * GIB };
-  return makePlan(describeModel(header, options), options, resources).summary;
-}
 
 test.for(["ud-iq1_s", "ud-iq4_xs", "ud-q4_k_xl", "mxfp4_moe"] as const)("%s is planned", (pack) => {
   const { slots } = planForCard({ pack, dims: { pleRows: 20_000_000 } });

@@ -2,8 +2,8 @@
 
 import { expect, test } from "vitest";
 
-import { Speculator } from "../../src/sequence/speculation.ts";
-import type { Windows } from "../../src/sequence/windows.ts";
+import { Speculator } from "../../src/runtime/speculation.ts";
+import type { Windows } from "../../src/runtime/windows.ts";
 
 function drafting() {
   let drafts = 0;
@@ -17,7 +17,7 @@ function drafting() {
   return async (count: number, token: number) => {
     const [earlier, { accepted }] = [drafts, speculator.counters];
     for (let i = 0; i < count; i++) {
-      await speculator.propose([], 0, 100);
+      await speculator.propose({ earlier: [], tokens: [0], position: 0 }, 100);
       for (let index = 0; speculator.accepts(index, token);) index++;
     }
     return { drafts: drafts - earlier, accepted: speculator.counters.accepted - accepted };

@@ -8,12 +8,14 @@ import { afterAll, vi } from "vitest";
 
 import { writeSyntheticModel, type SyntheticOptions } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
-import { cudaObstacle } from "../../src/plan/resources.ts";
-import { loadRuntime } from "../../src/runtime.ts";
-import type { Runtime, Sampler } from "../../src/sequence/contract.ts";
-import { Prefill } from "../../src/sequence/prefill.ts";
+import { openGpu } from "../../src/plan/resources.ts";
+import { loadRuntime } from "../../src/load/runtime.ts";
+import type { Runtime, Sampler } from "../../src/runtime/contract.ts";
+import { Prefill } from "../../src/runtime/prefill.ts";
 
-export const hasCuda = cudaObstacle() === undefined;
+const gpu = await openGpu({});
+await gpu?.close();
+export const hasCuda = gpu !== undefined;
 export const isSimulated = process.env.MORAINE_CUDA_DRIVER?.endsWith("simulated_gpu.so") ?? false;
 
 export const DEVICES = [

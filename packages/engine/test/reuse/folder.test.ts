@@ -157,7 +157,7 @@ test.for([
   [{ promptCacheDir: DEMO_MODEL }, /cannot keep conversations in .*demo\.gguf/],
   [{ promptCacheDir: scratch, promptCacheGib: 0 }, /needs a --prompt-cache-gib of 0\.00\d or more/],
   [{ promptCacheDiskGib: 1 }, /needs --prompt-cache-dir/],
-  [{ promptCacheGib: -1 }, /^option promptCacheGib: expected 0 or more/],
+  [{ promptCacheGib: -1 }, /^option promptCacheGib: .*>=0/],
 ] as const)("%j is refused", async ([options, message]) => {
   await expect(loadModel(DEMO_MODEL, { threads: 1, ...options })).rejects.toThrow(message);
 });

@@ -4,8 +4,8 @@ import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { loadModel } from "../../src/index.ts";
-import { LiveSequence } from "../../src/sequence/live-sequence.ts";
-import { Prefill } from "../../src/sequence/prefill.ts";
+import { LiveSequence } from "../../src/runtime/live-sequence.ts";
+import { Prefill } from "../../src/runtime/prefill.ts";
 import { DEVICES, folder, isSimulated, synthetic } from "../model/support.ts";
 import { scriptedEngine } from "../support/scripted-engine.ts";
 import { ScriptedSequence } from "../support/scripted-sequence.ts";
@@ -104,6 +104,7 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
         loadModel(path, {
           ...model,
           draft: dice.oneOf("off", "on"),
+          parallel: dice.oneOf(1, 2, 8),
           cacheSlots: dice.oneOf(9, undefined),
           promptCacheGib: dice.oneOf(0.002, 1),
           promptCacheDir: join(folder, `${device}-${architecture}-${seed}`),

@@ -4,12 +4,12 @@ import { CudaError } from "@moraine/cuda-runtime";
 import type { Engine } from "../../src/api.ts";
 import { loadLanguage } from "../../src/chat/language.ts";
 import { LoadedEngine } from "../../src/engine.ts";
-import type { MemoryPlan } from "../../src/plan/memory-plan.ts";
+import type { MemoryPlan } from "../../src/memory-plan.ts";
 import { openSaving, type SavingOptions } from "../../src/reuse/options.ts";
-import { PIECE } from "../../src/sequence/contract.ts";
-import type { Counters, Row, Runtime, Sampler, StateFormat } from "../../src/sequence/contract.ts";
+import { PIECE } from "../../src/runtime/contract.ts";
+import type { Counters, Row, Runtime, Sampler, StateFormat } from "../../src/runtime/contract.ts";
 import type { Tokenizer } from "../../src/text/tokenizer.ts";
-import { pause, ScriptedSequence } from "./scripted-sequence.ts";
+import { CHUNK, pause, ScriptedSequence } from "./scripted-sequence.ts";
 import { END_OF_TURN, testMetadata, TOKEN_NAMES } from "./vocabulary.ts";
 
 /** With null, the model babbles letters that depend on every bit of its state. */
@@ -17,6 +17,8 @@ export type Script = string | ((prompt: string) => string | Promise<string>) | n
 
 export interface ScriptedOptions extends SavingOptions {
   context?: number;
+  /** Default: 4. */
+  promptCacheGib?: number;
   /** Default: 1. */
   parallel?: number;
   /** Default: true. */
@@ -85,6 +87,12 @@ export class ScriptedRuntime implements Runtime {
       expertMode: "mirror",
       experts: 16,
       slots: 8,
+      parallel: length,
+      chunkTokens: CHUNK,
+      sweepTokens: CHUNK,
+      lentBytes: 0,
+      promptCacheBytes: (options.promptCacheGib ?? 4) * 2 ** 30,
+      limits: [],
       vram: [],
       ram: [{ name: "dense weights", bytes: 1024 }],
       file: [],
@@ -114,6 +122,13 @@ export class ScriptedRuntime implements Runtime {
     this.tokensGenerated += rows.length;
     for (const { sequence, last } of rows) (sequence as ScriptedSequence).last = last;
   }
+
+  /** What is given back is spoilt, as on a device. */
+  trim(positions: number): void {
+    this.keys.fill(-1, positions);
+  }
+
+  idle(): void {}
 
   async pick(sequence: ScriptedSequence, sampler: Sampler): Promise<number> {
     if (!this.#unsaid.has(sampler)) {
@@ -196,7 +211,7 @@ export async function scriptedEngine(
   const language = (await loadLanguage(testMetadata(options.metadata)))!;
   const runtime = new ScriptedRuntime(script, language.tokenizer, options);
   const loaded = { runtime, runtimeOptions: {}, files: [], log: options.log };
-  const cache = await openSaving({ promptCacheGib: 4, ...options }, loaded);
+  const cache = await openSaving(options, loaded);
   const parts = { name: "scripted", runtime, language, cache };
   return { engine: new LoadedEngine(parts), runtime };
 }

@@ -2,11 +2,11 @@
 // sequence keeps them, so that state which is lost, misplaced or another's changes the digest.
 
 import { setImmediate, setTimeout } from "node:timers/promises";
-import { PIECE } from "../../src/sequence/contract.ts";
-import type { ReadOptions, Sampler, SavedBytes, Sequence } from "../../src/sequence/contract.ts";
+import { PIECE } from "../../src/runtime/contract.ts";
+import type { ReadOptions, Sampler, SavedBytes, Sequence } from "../../src/runtime/contract.ts";
 import type { ScriptedRuntime } from "./scripted-engine.ts";
 
-const CHUNK = 64;
+export const CHUNK = 64;
 
 export const pause = (milliseconds?: number) =>
   milliseconds ? setTimeout(milliseconds) : setImmediate();
@@ -31,6 +31,10 @@ export class ScriptedSequence implements Sequence {
   clear(): void {
     this.tokens = [];
     this.#state = 0;
+  }
+
+  dropState(): void {
+    if (this.runtime.options.recurrent !== false) this.#state = -1;
   }
 
   async read(tokens: readonly number[], options: ReadOptions = {}): Promise<void> {

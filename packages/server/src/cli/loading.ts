@@ -16,8 +16,8 @@ const GROUP = "Loading:";
 const SWITCHES = {
   "exchange-rotate": "end an exchange by swapping buffers, not by a copy (default: on)",
   "exchange-duplex": "evict and refill on separate streams (default: on)",
-  "hc-q8": "decode with a Q8_0 copy of the hyper-connections (default: on with CUDA)",
-  "hc-host": "keep the hyper-connections' originals in RAM (default: on with CUDA and --hc-q8)",
+  "hc-q8": "decode with a Q8_0 copy of the hyper-connections (default: off)",
+  "hc-host": "keep the hyper-connections' originals in RAM; implies --hc-q8",
 };
 
 /** Each flag's name is that of its library option. */
@@ -32,9 +32,20 @@ function loadingFlags(): Option[] {
       "--vram-gib <n>",
       "the most VRAM to use (default: nearly all that is free)",
     ).argParser(positive),
-    new Option("--context <n>", "tokens of context (default: the model's, up to 32768)").argParser(
-      integer(2),
+    new Option("--ram-gib <n>", "the most RAM to use (default: what is free, less 4)").argParser(
+      positive,
     ),
+    new Option("--parallel <n>", "requests that run at once (default: up to 8)").argParser(
+      integer(1, 64),
+    ),
+    new Option(
+      "--prompt-cache-gib <n>",
+      "RAM for saved conversations (default: 8, or an eighth of RAM if less)",
+    ).argParser(notNegative),
+    new Option(
+      "--context <n>",
+      "tokens of context (default: the model's, as far as it fits)",
+    ).argParser(integer(2)),
     new Option("--threads <n>", "CPU threads").argParser(integer(1, 512)),
     new Option("--kv <type>", "how keys and values are stored (default: f16)").choices([
       "f16",
@@ -70,10 +81,6 @@ export function modelCommand(name: string, description: string): Command {
 /** For commands that answer more than one prompt. Pass `savingOptions` on to `load`. */
 export function addSavingFlags(command: Command): Command {
   const flags = [
-    new Option(
-      "--prompt-cache-gib <n>",
-      "RAM for saved conversations (default: 8, or an eighth of RAM if less)",
-    ).argParser(notNegative),
     new Option("--prompt-cache-dir <folder>", "keep them here too, and across restarts"),
     new Option(
       "--prompt-cache-disk-gib <n>",
@@ -85,8 +92,8 @@ export function addSavingFlags(command: Command): Command {
 }
 
 export function savingOptions(flags: SavingOptions): SavingOptions {
-  const { promptCacheGib, promptCacheDir, promptCacheDiskGib } = flags;
-  return { promptCacheGib, promptCacheDir, promptCacheDiskGib };
+  const { promptCacheDir, promptCacheDiskGib } = flags;
+  return { promptCacheDir, promptCacheDiskGib };
 }
 
 /** The loading flags that were given, out of all a command's flags. */

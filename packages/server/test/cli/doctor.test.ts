@@ -36,9 +36,9 @@ test.for<[string, string, string, Partial<Diagnosis>]>([
   ["GPU", "problem", "CUDA_VISIBLE_DEVICES", { gpu: { error: "no device" } }],
   ["GPU", "problem", "8.0 or later", { gpu: { ...gpu, computeCapability: 75 } }],
   ["VRAM", "warning", "Other programs", { gpu: { ...gpu, vram: { free: GIB, total: 8 * GIB } } }],
-  ["Pinning", "warning", "ulimit", { gpu: { ...gpu, pinning: { tried: 2 * GIB, pinned: GIB } } }],
+  ["Pinning", "warning", "WSL2", { gpu: { ...gpu, pinning: { tried: 2 * GIB, pinned: GIB } } }],
   ["Link", "warning", "16 lanes", { gpu: { ...gpu, link: { toDevice: 3e9, toHost: 3e9 } } }],
-  ["Link", "problem", "ulimit", { gpu: { ...gpu, link: undefined } }],
+  ["Link", "problem", "WSL2", { gpu: { ...gpu, link: undefined } }],
 ])("%s: a %s whose advice names %s", ([subject, verdict, words, change]) => {
   const findings = judge({ ...healthy, ...change }, "580.1");
   expect(findings.filter((finding) => finding.verdict !== "ok")).toMatchObject([
@@ -64,8 +64,11 @@ test("a run that was given VRAM and finds no GPU points here", async () => {
 
 test("so does a run that leaves a GPU unused, but not one on a machine without any", async () => {
   const args = ["run", "-p", "Hi", "-n", "1", "--threads", "1"];
-  vi.stubEnv("MORAINE_CUDA_DRIVER", "libabsent.so");
+  vi.stubEnv("MORAINE_CUDA_DRIVER", "");
+  vi.stubEnv("CUDA_VISIBLE_DEVICES", "");
   expect((await moraine(args)).stderr).not.toContain("doctor");
+  vi.stubEnv("MORAINE_CUDA_DRIVER", "libm.so.6");
+  expect((await moraine(args)).stderr).toMatch(/since the driver fails .*cuInit/);
   vi.stubEnv("MORAINE_CUDA_DRIVER", fileURLToPath(SIMULATOR));
   vi.stubEnv("MORAINE_SIMULATED_SM", "75");
   expect((await moraine(args)).stderr).toMatch(/on the CPU, since .*(older|no CUDA kernels)/);

@@ -3,8 +3,8 @@
 import type { LoadOptions } from "@moraine/engine";
 import { openGguf } from "@moraine/gguf";
 // An engine's own `logits` starts from an empty state, so it cannot time windows after a prompt.
-import { loadRuntime } from "../../../../packages/engine/src/runtime.ts";
-import type { Runtime } from "../../../../packages/engine/src/sequence/contract.ts";
+import { loadRuntime } from "../../../../packages/engine/src/load/runtime.ts";
+import type { Runtime } from "../../../../packages/engine/src/runtime/contract.ts";
 import { mean, median } from "../../statistics.ts";
 import { loadForTiming, randomPrompt, timeRequest, WARM_UP } from "../harness/workload.ts";
 import type { Request, Timing } from "../harness/workload.ts";

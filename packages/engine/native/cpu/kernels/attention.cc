@@ -16,15 +16,17 @@ constexpr int kTokensTogether = 16;
 void storeKeysAndValues(const AttentionArgs& args, Team& team) {
   const int width = args.width;
   team.each(args.tokens, 4 * args.kv_heads * width, [&](int t, Scratch& scratch) {
-    const int position = args.step->position + t;
+    const int position = args.places->position + t;
     const Rotation rotation(args.rope, position, scratch);
     float* key = scratch.take<float>(width);
     for (int head = 0; head < args.kv_heads; ++head) {
       const int from = t * args.kv_heads + head;
-      const size_t to = static_cast<size_t>(position) * args.kv_heads + head;
+      const auto write = [&](const VectorCache& cache, const float* vector) {
+        writeVector(cache, vectorAt(cache, args.places->first_page, position, head), vector, width);
+      };
       rotation.apply(key, rowOf(args.k, from, width), args.k_norm, width, args.epsilon);
-      writeVector(args.keys, to, key, width);
-      writeVector(args.values, to, rowOf(args.v, from, width), width);
+      write(args.keys, key);
+      write(args.values, rowOf(args.v, from, width));
     }
   });
 }
@@ -86,7 +88,7 @@ class Batch {
 
  private:
   /**
-   * A position's key heads are neighbours in memory. With few queries, reading is most of the work,
+   * A page's key heads are neighbours in memory. With few queries, reading is most of the work,
    * so a thread takes as many heads as leaves work for the others.
    */
   int headsTogether(int tokens) const {
@@ -102,7 +104,7 @@ class Batch {
   float* sumOf(int query, int span) const { return rowOf(sums_, query * spans_ + span, stride_); }
 
   void prepareQueries(int token, Scratch& scratch) {
-    const Rotation rotation(args_.rope, args_.step->position + tokens_.begin + token, scratch);
+    const Rotation rotation(args_.rope, args_.places->position + tokens_.begin + token, scratch);
     for (int query = token * args_.heads; query < (token + 1) * args_.heads; ++query) {
       float* out = rowOf(queries_, query, stride_);
       rotation.apply(out, rawQuery(query), args_.q_norm, args_.width, args_.epsilon);
@@ -139,7 +141,7 @@ class Batch {
       forPieces(range.size(), kTile, [&](Range part) {
         for (int head = kv_heads.begin; head < kv_heads.end; ++head) {
           tile.read(cache, part, range.size(), [&](int i) {
-            return static_cast<size_t>(widest.at(range.begin + i)) * args_.kv_heads + head;
+            return vectorAt(cache, args_.places->first_page, widest.at(range.begin + i), head);
           });
           body(part.begin, (head - kv_heads.begin) * per_head);
         }

@@ -40,9 +40,9 @@ void runHead(const DeltaNetArgs& args, int head, Range tokens, const float* mixe
              Scratch& scratch) {
   const int width = args.width, record = Update::floats(width);
   const int channels = (2 * args.key_heads + args.heads) * width;
-  float* state = rowOf(args.state, head, width * width);
-  float* kept = rowOf(args.kept, head, kMaxWindow * record);
-  for (int i = 0; tokens.begin == 0 && i < args.step->pending; ++i) {
+  float* state = rowOf(ownState(args.state, *args.places), head, width * width);
+  float* kept = rowOf(ownState(args.kept, *args.places), head, kMaxWindow * record);
+  for (int i = 0; tokens.begin == 0 && i < args.places->pending; ++i) {
     Update(rowOf(kept, i, record), width).apply(state, state, width);
   }
 
@@ -82,9 +82,10 @@ void runHead(const DeltaNetArgs& args, int head, Range tokens, const float* mixe
 
 void run(const DeltaNetArgs& args, Team& team) {
   const int width = args.width, parts = 2 * args.key_heads + args.heads, channels = parts * width;
-  const int position = args.step->position;
-  const Convolution convolution{args.qkv, args.history, args.conv, channels,
-                                position, args.taps,    1};
+  const int position = args.places->position;
+  const Convolution convolution{
+      args.qkv, ownHistory(args.history, *args.places), args.conv, channels, position, args.taps,
+      1};
   float* mixed = team.scratch().take<float>(std::min(args.tokens, kBatchTokens), channels);
 
   forPieces(args.tokens, kBatchTokens, [&](Range tokens) {
@@ -97,7 +98,7 @@ void run(const DeltaNetArgs& args, Team& team) {
     team.each(args.heads, tokens.size() * width * width,
               [&](int head, Scratch& scratch) { runHead(args, head, tokens, mixed, scratch); });
   });
-  remember(args.history, args.qkv, channels, position, args.tokens);
+  remember(ownHistory(args.history, *args.places), args.qkv, channels, position, args.tokens);
 }
 
 }  // namespace moraine::cpu::MORAINE_SET

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "../placement.h"
 #include "operations.h"
 
 namespace moraine::cpu::MORAINE_SET {
@@ -124,6 +123,20 @@ std::span<const Group> groupByExpert(const ExpertBank& bank, const uint64_t* blo
   return {groups, found};
 }
 
+/** For each of the bank's experts, the address of its block in the cache, or 0 if it has none. */
+const uint64_t* findBlocks(const ExpertsArgs& args, Scratch& scratch) {
+  const CacheView& cache = args.cache;
+  uint64_t* blocks = scratch.take<uint64_t>(args.bank.experts);
+  std::fill_n(blocks, args.bank.experts, 0);
+  if (!cache.device_table) return blocks;
+  for (const int expert : std::span(args.routes, args.tokens * args.used)) {
+    const int block = args.bank.first_block + expert;
+    const uint64_t entry = cache.device_table[block];
+    blocks[expert] = entry != 0 && !(entry & kInHostMemory) ? entry : cache.host_table[block];
+  }
+  return blocks;
+}
+
 const float* runRouted(const ExpertsArgs& args, Team& team, Range tokens, const uint64_t* blocks) {
   const ExpertBank& bank = args.bank;
   const int32_t* routes = rowOf(args.routes, tokens.begin, args.used);
@@ -159,7 +172,7 @@ void activate(const Expert& expert, Range rows, Uses gates, Uses ups) {
 void run(const ExpertsArgs& args, Team& team) {
   const int width = args.bank.down.matrix.rows;
   team.each(args.tokens, 8 * args.bank.experts, [&](int token, Scratch&) { route(args, token); });
-  const uint64_t* blocks = placeExperts(args, team);
+  const uint64_t* blocks = findBlocks(args, team.scratch());
 
   forPieces(args.tokens, kExpertBatchTokens, [&](Range tokens) {
     const Scratch::Frame frame(team.scratch());
@@ -190,7 +203,6 @@ void run(const MissedExpertsArgs& args, Team& team) {
   Layer(team, groups[0].expert, args.tokens, args.used).run(args.x, groups, order, [&](int i) {
     return rowOf(args.outputs, i, bank.down.matrix.rows);
   });
-  std::atomic_ref(*args.done).store(1, std::memory_order_release);
 }
 
 }  // namespace moraine::cpu::MORAINE_SET

@@ -19,7 +19,7 @@ const float* scoreBlocks(const AttentionArgs& args, Team& team, Range tokens, in
 
   team.each(tokens.size(), heads * width, [&](int i, Scratch& scratch) {
     const int t = tokens.begin + i;
-    const Rotation rotation(args.rope, args.step->position + t, scratch);
+    const Rotation rotation(args.rope, args.places->position + t, scratch);
     for (int head = 0; head < heads; ++head) {
       rotation.apply(rowOf(queries, i * heads + head, stride),
                      rowOf(indexer.q, t * heads + head, width), indexer.q_norm, width,
@@ -37,7 +37,8 @@ const float* scoreBlocks(const AttentionArgs& args, Team& team, Range tokens, in
     }
     for (int first = range.begin; first < range.end; first += kTile) {
       const Range part{first, std::min(first + kTile, range.end)};
-      tile.read(indexer.keys, part, range.end, [](int block) { return block; });
+      tile.read(indexer.keys, part, range.end,
+                [&](int block) { return blockKeyAt(indexer, args.places->first_page, block); });
       tile.score(uses);
       for (int i = 0; i < count; ++i) {
         float* sums = rowOf(scores, i / heads, blocks) + first;
@@ -72,29 +73,30 @@ int choose(int* positions, const Indexer& indexer, const float* scores, int seen
 
 void storeBlockKeys(const AttentionArgs& args, Team& team) {
   const Indexer& indexer = args.indexer;
-  const int position = args.step->position, ratio = indexer.ratio, width = indexer.width;
+  const int position = args.places->position, ratio = indexer.ratio, width = indexer.width;
   if (ratio == 0) return;
+  const History history = ownHistory(indexer.history, *args.places);
   const Range blocks{position / ratio, (position + args.tokens) / ratio};
   team.each(blocks.size(), 4 * ratio * width, [&](int i, Scratch& scratch) {
     const int block = blocks.begin + i;
     float* key = scratch.take<float>(width);
     std::fill_n(key, width, 0.0f);
     for (int p = block * ratio; p < (block + 1) * ratio; ++p) {
-      addScaled(key, rowAt(indexer.k, indexer.history, width, position, p - position), 1.0f, width);
+      addScaled(key, rowAt(indexer.k, history, width, position, p - position), 1.0f, width);
     }
     scale(key, key, 1.0f / ratio, width);
     Rotation(args.rope, block * ratio, scratch)
         .apply(key, key, indexer.k_norm, width, args.epsilon);
-    writeVector(indexer.keys, block, key, width);
+    writeVector(indexer.keys, blockKeyAt(indexer, args.places->first_page, block), key, width);
   });
-  remember(indexer.history, indexer.k, width, position, args.tokens);
+  remember(history, indexer.k, width, position, args.tokens);
 }
 
 std::span<const Selection> select(const AttentionArgs& args, Team& team, Range tokens) {
   const Indexer& indexer = args.indexer;
   const std::span<Selection> selections = team.scratch().list<Selection>(tokens.size());
   for (int i = 0; i < tokens.size(); ++i) {
-    selections[i] = {nullptr, args.step->position + tokens.begin + i + 1};
+    selections[i] = {nullptr, args.places->position + tokens.begin + i + 1};
   }
   const int blocks = indexer.ratio ? selections.back().count / indexer.ratio : 0;
   if (indexer.ratio == 0 || blocks <= indexer.budget) return selections;

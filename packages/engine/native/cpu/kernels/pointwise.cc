@@ -11,7 +11,7 @@ namespace {
 void ngramMixBatch(const NgramMixArgs& args, Team& team, Range tokens) {
   const Scratch::Frame frame(team.scratch());
   const int streams = args.streams, width = args.width, count = tokens.size() * streams;
-  const int first = tokens.begin * streams, position = args.step->position + tokens.begin;
+  const int first = tokens.begin * streams, position = args.places->position + tokens.begin;
   float* z = team.scratch().take<float>(count, width);
 
   team.each(count, 4 * width, [&](int i, Scratch& scratch) {
@@ -30,14 +30,19 @@ void ngramMixBatch(const NgramMixArgs& args, Team& team, Range tokens) {
     norm(u, u, gain(args.norm_conv), width, args.epsilon);
   });
 
-  const Convolution convolution{z,        args.history, args.conv,    streams * width,
-                                position, args.taps,    args.dilation};
+  const Convolution convolution{z,
+                                ownHistory(args.history, *args.places),
+                                args.conv,
+                                streams * width,
+                                position,
+                                args.taps,
+                                args.dilation};
   team.each(count, args.taps * width, [&](int i, Scratch& scratch) {
     float* y = scratch.take<float>(width);
     convolution.apply(y, i / streams, pieceOf(streams * width, width, i % streams));
     addScaled(rowOf(args.residual, first + i, width), y, 1.0f, width);
   });
-  remember(args.history, z, streams * width, position, tokens.size());
+  remember(ownHistory(args.history, *args.places), z, streams * width, position, tokens.size());
 }
 
 /** Offers a logit to a bucket's sorted list. Ids come in rising order. */
@@ -90,7 +95,8 @@ void run(const NgramMixArgs& args, Team& team) {
 }
 
 void run(const RememberArgs& args, Team&) {
-  remember(args.history, args.rows, args.width, args.step->position, args.tokens);
+  remember(ownHistory(args.history, *args.places), args.rows, args.width, args.places->position,
+           args.tokens);
 }
 
 void run(const DraftInputArgs& args, Team& team) {
@@ -99,8 +105,8 @@ void run(const DraftInputArgs& args, Team& team) {
     const int t = i / streams, stream = i % streams;
     float* out = rowOf(args.out, i, 2 * width);
     norm(out, rowOf(args.embedding, t, width), args.embedding_norm, width, args.epsilon);
-    const float* hidden =
-        rowAt(args.hidden, args.history, streams * width, args.step->position, t - 1);
+    const float* hidden = rowAt(args.hidden, ownHistory(args.history, *args.places),
+                                streams * width, args.places->position, t - 1);
     if (hidden) {
       norm(out + width, rowOf(hidden, stream, width), rowOf(args.hidden_norm, stream, width), width,
            args.epsilon);
@@ -124,6 +130,13 @@ void run(const CandidatesArgs& args, Team& team) {
         if (!(logits[id] <= best[list + kBucketDepth - 1]) || id < kBuckets * kBucketDepth) {
           offer(ids + list, best + list, id, logits[id]);
         }
+      }
+    }
+    float* sums = rowOf(args.sums, i, kTogether);
+    std::fill_n(sums, kTogether, 0.0f);
+    for (int first = i % kPieces * kTogether; first < args.vocabulary; first += kBuckets) {
+      for (int bucket = 0; bucket < std::min(kTogether, args.vocabulary - first); ++bucket) {
+        sums[bucket] += expf(logits[first + bucket] - best[bucket * kBucketDepth]);
       }
     }
   });

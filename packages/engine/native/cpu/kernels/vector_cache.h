@@ -19,8 +19,7 @@ inline uint16_t halfFromFloat(float value) {
 #endif
 }
 
-inline void writeVector(const VectorCache& cache, size_t index, const float* x, int width) {
-  uint8_t* to = rowOf(cache.data, index, cache.head_bytes);
+inline void writeVector(const VectorCache& cache, uint8_t* to, const float* x, int width) {
   if (cache.format == kKvF32) {
     memcpy(to, x, width * sizeof(float));
   } else if (cache.format == kKvF16) {
@@ -36,8 +35,8 @@ inline void writeVector(const VectorCache& cache, size_t index, const float* x, 
   }
 }
 
-SHARED void readVector(const VectorCache& cache, size_t index, float* __restrict out, int width) {
-  const uint8_t* from = rowOf(cache.data, index, cache.head_bytes);
+SHARED void readVector(const VectorCache& cache, const uint8_t* from, float* __restrict out,
+                       int width) {
   int i = 0;
   if (cache.format == kKvF32) {
     memcpy(out, from, width * sizeof(float));
@@ -68,13 +67,14 @@ class VectorTile {
     if (stride_ > width) std::fill_n(rows_, kVectors * stride_, 0.0f);
   }
 
-  /** Reads vectors `index(i)` of the range, and prefetches the next tile's, short of `end`. */
-  template <class Index>
-  void read(const VectorCache& cache, Range range, int end, Index index) {
+  /** Reads the vectors at `locate(i)` of the range, and prefetches the next tile's, short of `end`.
+   */
+  template <class Locate>
+  void read(const VectorCache& cache, Range range, int end, Locate locate) {
     for (int i = range.begin; i < range.end; ++i) {
-      readVector(cache, index(i), rowOf(rows_, i - range.begin, stride_), width_);
+      readVector(cache, locate(i), rowOf(rows_, i - range.begin, stride_), width_);
       if (i + kVectors >= end) continue;
-      const uint8_t* next = rowOf(cache.data, index(i + kVectors), cache.head_bytes);
+      const uint8_t* next = locate(i + kVectors);
       for (int at = 0; at < cache.head_bytes; at += kLine) __builtin_prefetch(next + at, 0, 2);
     }
     count_ = range.size();

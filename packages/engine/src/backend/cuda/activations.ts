@@ -1,9 +1,7 @@
 // The Activations of launch_args.h: a tensor, and perhaps a rounded copy that its writer leaves.
 
 import type { Arena, Pointer, Tensor } from "../../ops/memory.ts";
-
-/** So many neighbours are rounded together. */
-export const GROUP = 32;
+import { GROUP } from "../../ops/native.gen.ts";
 
 export interface Activations {
   readonly values: Tensor;

@@ -1,11 +1,11 @@
 // The launches of attention: fill the caches, choose blocks, attend, join the splits.
 
-import { KV_FORMATS } from "../../model/blueprint.ts";
 import type { Arena } from "../../ops/memory.ts";
-import { MAX_WINDOW, type Operations } from "../../ops/operations.ts";
+import { KV_F32, MAX_WINDOW, WINDOW_SPLITS } from "../../ops/native.gen.ts";
+import type { Operations } from "../../ops/operations.ts";
 import type { Activations } from "./activations.ts";
-import type { KernelCall } from "./kernels.ts";
-import { requireOnCuda } from "./limits.ts";
+import type { KernelCall, KernelOf } from "./kernels.ts";
+import { builtWidth, requireOnCuda } from "./limits.ts";
 import { remember } from "./transfers.ts";
 
 type Grid = KernelCall["grid"];
@@ -13,19 +13,16 @@ type Grid = KernelCall["grid"];
 /** The most that the indexer's scores take. Longer passes go through in several parts. */
 const SCORE_BYTES = 64 * 2 ** 20;
 
-/** In a window, so many warps share the positions of each token and key head. */
-const WINDOW_SPLITS = 64;
-
 /** A window gives its `out` as `written`. */
 export function attention(
   op: Operations["Attention"],
   scratch: Arena,
   window?: { written: Activations | null },
 ): KernelCall[] {
-  const { tokens, heads, kvHeads, width, indexer, out } = op;
+  const { tokens, heads, kvHeads, indexer, out } = op;
   const remedy = "its attention multiplies in F16, so use --kv f16, or --device cpu";
-  requireOnCuda(op.keys.format !== KV_FORMATS.f32.format, "--kv f32", remedy);
-  requireOnCuda([64, 128, 256].includes(width), `an attention head width of ${width}`);
+  requireOnCuda(op.keys.format !== KV_F32, "--kv f32", remedy);
+  const width = builtWidth(op.width, [64, 128, 256], "an attention head width");
   requireOnCuda(heads <= 16 * kvHeads, "a key head with more than 16 query heads");
   const [indexHeads, indexWidth] = [indexer?.heads ?? 0, indexer?.width ?? 0];
   requireOnCuda(indexHeads <= 8, "an indexer with more than 8 heads");
@@ -46,12 +43,10 @@ export function attention(
     maxBlocks,
     splits,
   };
-  const struct = "AttentionLaunch";
   const vectors = 2 * kvHeads + 1 + (out ? heads + indexHeads : 0);
   const calls: KernelCall[] = [
     {
       kernel: "attention_store/attention_store",
-      struct,
       args: { ...buffers, first: 0, count: tokens },
       grid: [tokens, Math.ceil(vectors / 4)],
       threads: 128,
@@ -63,8 +58,12 @@ export function attention(
   for (let first = 0; out && first < tokens; first += part) {
     const count = Math.min(part, tokens - first);
     const args = { ...buffers, first, count };
-    const launch = (kernel: KernelCall["kernel"], grid: Grid, threads: number, sharedBytes = 0) =>
-      calls.push({ kernel, struct, args, grid, threads, sharedBytes });
+    const launch = (
+      kernel: KernelOf<"AttentionLaunch">,
+      grid: Grid,
+      threads: number,
+      sharedBytes = 0,
+    ) => calls.push({ kernel, args, grid, threads, sharedBytes });
     if (indexer) {
       const groups = count <= MAX_WINDOW ? count : Math.ceil(count / 32);
       const blocks = Math.min(Math.ceil(maxBlocks / 64), Math.max(32, Math.ceil(512 / groups)));

@@ -1,9 +1,10 @@
 // How an expert's matrices are dealt out to the blocks of expert_rows.cuh.
 
 import type { Arena } from "../../ops/memory.ts";
+import { GROUP } from "../../ops/native.gen.ts";
 import type { Matrix } from "../../ops/operations.ts";
-import { sum } from "../../plan/sizes.ts";
-import { floatsOnly, GROUP, withRoundedCopy } from "./activations.ts";
+import { sum } from "../../sizes.ts";
+import { floatsOnly, withRoundedCopy } from "./activations.ts";
 import { bytesOf, inputBytes, loadedBytes } from "./tiling.ts";
 
 /** A kernel of its own: gate and up together, or down. */
@@ -57,11 +58,9 @@ export function tileStep(expert: Parts, step: Step, { tokens, exact, ...tiling }
   let sharedBytes = sum(rooms);
   const inputs = new Map<number, number>();
   const tiled = parts.map(({ matrix, offset = 0 }, i) => {
-    if (!inputs.has(matrix.format)) {
-      inputs.set(matrix.format, sharedBytes);
-      sharedBytes += inputBytes(matrix, tokens);
-    }
-    const [rowsAt, inputAt] = [sum(rooms.slice(0, i)), inputs.get(matrix.format)];
+    const [rowsAt, inputAt] = [sum(rooms.slice(0, i)), inputs.get(matrix.format) ?? sharedBytes];
+    if (inputAt === sharedBytes) sharedBytes += inputBytes(matrix, tokens);
+    inputs.set(matrix.format, inputAt);
     return { matrix, offset, blocks, warpRows, leastLanes, rowsAt, inputAt };
   });
   return { tiled, blocks, blockRows, sharedBytes, reads: bytesOf(matrices) };

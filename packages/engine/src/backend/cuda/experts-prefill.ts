@@ -2,14 +2,19 @@
 // short one. Between routing and computing, the host sorts the routes and brings the experts.
 
 import { offsetBy, type Arena, type Pointer } from "../../ops/memory.ts";
-import { MAX_WINDOW, type ExpertBank, type Operations } from "../../ops/operations.ts";
+import { LONG_TILE_ROUTES, MAX_WINDOW, SHORT_TILE_ROUTES } from "../../ops/native.gen.ts";
+import type { ExpertBank, Operations } from "../../ops/operations.ts";
 import { withRoundedCopy } from "./activations.ts";
-import { LONG_TILE_ROUTES, scheduleBytes, SHORT_TILE_ROUTES } from "./expert-schedule.ts";
+import type { CudaBackend } from "./backend.ts";
+import { type ExpertFeed, scheduleBytes } from "./expert-feed.ts";
 import { tileExpert, tileStep, warpsFor, type Tiling } from "./expert-tiling.ts";
-import type { Gpu, Step } from "./gpu.ts";
+import type { Gpu } from "./gpu.ts";
 import { threadEach, type KernelCall } from "./kernels.ts";
 import { isFloat, SHARED_BYTES } from "./tiling.ts";
-import { copyBytes } from "./transfers.ts";
+import { copyBytes, type Transfer } from "./transfers.ts";
+
+/** Of a prefill pass: a launch, a transfer, or host code. */
+export type Step = KernelCall | Transfer | ((gpu: Gpu, feed: ExpertFeed) => void | Promise<void>);
 
 type Experts = Operations["Experts"];
 
@@ -21,40 +26,39 @@ interface Given {
   readonly short: boolean;
 }
 
-/** What one arithmetic adds to the steps that both have. */
-interface Arithmetic {
-  readonly struct: string;
-  readonly args: object;
-  /** The two launches over a batch. Their grid's second side counts its tiles. */
-  readonly products: readonly Omit<KernelCall, "struct" | "args">[];
-  readonly combine: KernelCall["kernel"];
-  readonly afterRouting: readonly Step[];
-  readonly beforeCombining: readonly Step[];
+/** What the kernels of both arithmetics take. */
+interface Common {
+  readonly op: Experts;
+  readonly order: Pointer;
+  readonly shared: Pointer | null;
 }
 
-function inBf16(op: Experts, x: Pointer, scratch: Arena): Arithmetic {
+/** What one arithmetic adds to the steps that both have. */
+interface Arithmetic {
+  readonly afterRouting: readonly Step[];
+  /** The two launches over a batch of so many tiles. */
+  products(tiles: Pointer, count: number): KernelCall[];
+  readonly combining: readonly Step[];
+}
+
+function inBf16(common: Common, x: Pointer, scratch: Arena): Arithmetic {
+  const { op } = common;
   const [routes, hiddenWidth] = [op.tokens * op.used, op.bank.up.matrix.rows];
   const hidden = scratch.reserve(2 * routes * hiddenWidth);
   const outputs = scratch.reserve(2 * routes * op.x.width);
-  const shape = { threads: 128, sharedBytes: 64 * 1024 };
+  const args = { ...common, x, hidden, outputs, tiles: null };
+  const blocks = { up: Math.ceil(hiddenWidth / 64), down: Math.ceil(op.x.width / 128) };
   return {
-    struct: "ExpertsPrefillLaunch",
-    args: { x, hidden, outputs },
-    products: [
-      {
-        kernel: "experts_prefill/experts_up_prefill",
-        grid: [Math.ceil(hiddenWidth / 64)],
-        ...shape,
-      },
-      {
-        kernel: "experts_prefill/experts_down_prefill",
-        grid: [Math.ceil(op.x.width / 128)],
-        ...shape,
-      },
-    ],
-    combine: "routing/combine_prefill",
     afterRouting: [],
-    beforeCombining: [],
+    products: (tiles, count) =>
+      (["up", "down"] as const).map((step) => ({
+        kernel: `experts_prefill/experts_${step}_prefill`,
+        args: { ...args, tiles },
+        grid: [blocks[step], count],
+        threads: 128,
+        sharedBytes: 64 * 1024,
+      })),
+    combining: [{ kernel: "routing/combine_prefill", args, grid: [op.tokens], threads: 256 }],
   };
 }
 
@@ -66,81 +70,72 @@ function exactTiling(bank: ExpertBank): Tiling | undefined {
   return [bank.gate, bank.up, bank.down].some(({ matrix }) => isFloat(matrix)) ? undefined : tiling;
 }
 
-function exactly(op: Experts, tiling: Tiling, scratch: Arena): Arithmetic {
+function exactly(common: Common, tiling: Tiling, scratch: Arena, backend: CudaBackend): Arithmetic {
+  const [{ op }, { host }] = [common, backend.handOff];
   const [routes, { width }] = [op.tokens * op.used, op.x];
   const x = withRoundedCopy(op.x, scratch);
   const tiled = tileExpert(op.bank, tiling, routes, scratch);
   const outputs = scratch.tensor(routes, width);
+  const args = { ...common, x, outputs, routed: tiled.expert, tiles: null };
   const { grid, threads } = threadEach(width / 4);
-  const rounding = { struct: "Activations", args: x, grid: [grid[0], op.tokens], threads } as const;
 
-  const sendInputs = ({ cpuShare, kernels, stream }: Gpu): void => {
-    if (!cpuShare) return;
-    kernels.launch(stream, copyBytes(cpuShare.buffers.inputs, op.x, 4 * op.tokens * width));
+  const sendInputs: Step = (gpu, feed) => {
+    if (feed.canShare) gpu.queue(copyBytes(host.inputs, op.x, 4 * op.tokens * width));
   };
-  const takeAnswers = ({ cpuShare, kernels, stream }: Gpu): void => {
-    if (!cpuShare?.answers) return;
-    const launch = { struct: "AnswersArgs", args: { ...cpuShare.buffers, outputs, width } };
-    kernels.launch(stream, {
-      kernel: "experts_short/await_answers",
-      ...launch,
-      grid: [1],
-      threads: 1,
-    });
-    const grid = [cpuShare.answers] as const;
-    kernels.launch(stream, { kernel: "experts_short/take_answers", ...launch, grid, threads: 256 });
+  const takeAnswers: Step = async (gpu, feed) => {
+    const count = await feed.answers();
+    if (count === 0) return;
+    const answers = { misses: host.misses, answers: host.outputs, outputs, width };
+    gpu.queue({ kernel: "routing/take_answers", args: answers, grid: [count], threads: 256 });
   };
   return {
-    struct: "ExpertsShortLaunch",
-    args: { x, outputs, routed: tiled.expert },
-    products: (["up", "down"] as const).map((step) => ({
-      kernel: `experts_short/experts_${step}_short`,
-      grid: [tiled[step].blocks],
-      threads: 32 * tiling.warps[step],
-      sharedBytes: tiled[step].sharedBytes,
-    })),
-    combine: "routing/combine_short",
-    afterRouting: [sendInputs, { kernel: "experts_short/round_rows", ...rounding }],
-    beforeCombining: [takeAnswers],
+    afterRouting: [
+      sendInputs,
+      { kernel: "experts_short/round_rows", args: x, grid: [grid[0], op.tokens], threads },
+    ],
+    products: (tiles, count) =>
+      (["up", "down"] as const).map((step) => ({
+        kernel: `experts_short/experts_${step}_short`,
+        args: { ...args, tiles },
+        grid: [tiled[step].blocks, count],
+        threads: 32 * tiling.warps[step],
+        sharedBytes: tiled[step].sharedBytes,
+      })),
+    combining: [
+      takeAnswers,
+      { kernel: "routing/combine_short", args, grid: [op.tokens], threads: 256 },
+    ],
   };
 }
 
 /** Other work may be queued between the two lists, and must leave `given` filled. */
-export function routedExperts(op: Experts, given: Given, scratch: Arena) {
+export function routedExperts(op: Experts, given: Given, scratch: Arena, backend: CudaBackend) {
   const { tokens, bank } = op;
   const exact = given.short ? exactTiling(bank) : undefined;
-  const arithmetic = exact ? exactly(op, exact, scratch) : inBf16(op, given.x, scratch);
   const tileRoutes = exact ? SHORT_TILE_ROUTES : LONG_TILE_ROUTES;
-  const schedule = scratch.reserve(scheduleBytes(bank, tokens, tileRoutes));
-  const over = (tiles: Pointer | null) => ({
-    struct: arithmetic.struct,
-    args: { op, ...arithmetic.args, order: schedule, tiles, shared: given.shared },
-  });
+  const order = scratch.reserve(scheduleBytes(bank, tokens, tileRoutes));
+  const common = { op, order, shared: given.shared };
+  const arithmetic = exact
+    ? exactly(common, exact, scratch, backend)
+    : inBf16(common, given.x, scratch);
 
-  const multiply = async ({ experts, cpuShare, kernels, stream }: Gpu): Promise<void> => {
-    const batches = await experts!.schedule(bank, tileRoutes, exact && cpuShare);
-    kernels.launch(stream, copyBytes(schedule, experts!.buffers.schedule, schedule.bytes));
-    for (const { offset, count } of batches) {
-      const batch = over(offsetBy(schedule, offset));
-      for (const product of arithmetic.products) {
-        kernels.launch(stream, { ...product, ...batch, grid: [product.grid[0], count] });
-      }
+  const multiply: Step = async (gpu, feed) => {
+    const batches = await feed.schedule(tileRoutes, exact !== undefined);
+    gpu.queue({ target: order, source: backend.schedules.schedule.part(0, order.bytes) });
+    for await (const { offset, count } of batches) {
+      for (const product of arithmetic.products(offsetBy(order, offset), count)) gpu.queue(product);
     }
   };
-  const routing = { grid: [Math.ceil(tokens / MAX_WINDOW)], threads: 256 } as const;
   const route: Step[] = [
-    { kernel: "routing/route_prefill", struct: "ExpertsArgs", args: op, ...routing },
-    ...arithmetic.afterRouting,
-    ({ experts, kernels, stream }) => {
-      kernels.launch(stream, copyBytes(experts!.buffers.routes, op.routes, 4 * tokens * op.used));
-      experts!.routed();
+    {
+      kernel: "routing/route_prefill",
+      args: op,
+      grid: [Math.ceil(tokens / MAX_WINDOW)],
+      threads: 256,
     },
+    ...arithmetic.afterRouting,
+    { target: backend.schedules.routes, source: op.routes.part(0, 4 * tokens * op.used) },
+    (_, feed) => feed.routed(),
   ];
-  const combine = {
-    kernel: arithmetic.combine,
-    ...over(null),
-    grid: [tokens],
-    threads: 256,
-  } as const;
-  return { route, compute: [multiply, ...arithmetic.beforeCombining, combine] };
+  return { route, compute: [multiply, ...arithmetic.combining] };
 }

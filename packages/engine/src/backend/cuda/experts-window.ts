@@ -1,10 +1,11 @@
 // The launches of a window's experts: routing.cu at both ends, and experts_window.cu between.
 
-import type { Arena, Pointer } from "../../ops/memory.ts";
+import type { Arena } from "../../ops/memory.ts";
 import type { Operations } from "../../ops/operations.ts";
-import { sum } from "../../plan/sizes.ts";
+import { sum } from "../../sizes.ts";
 import type { Activations } from "./activations.ts";
 import { tileExpert, type Parts, type Step } from "./expert-tiling.ts";
+import type { HandOffMemory } from "./hand-off-memory.ts";
 import { threadEach, type KernelCall } from "./kernels.ts";
 import { requireRoutable } from "./limits.ts";
 import { checkShared, most } from "./tiling.ts";
@@ -16,7 +17,7 @@ export function experts(
   op: Operations["Experts"],
   x: Activations,
   scratch: Arena,
-  handOff: { handOff: object; plan: Pointer } | undefined,
+  { forKernels: handOff, plan }: HandOffMemory,
 ): KernelCall[] {
   requireRoutable(op);
   const { tokens, used, bank } = op;
@@ -33,16 +34,16 @@ export function experts(
   const kinds = shared ? [tiled(bank, used), tiled(shared, 1)] : [tiled(bank, used)];
   const args = {
     op,
-    ...handOff,
+    handOff,
+    plan,
     x,
     outputs: scratch.tensor(tokens * sum(kinds.map(({ count }) => count)), x.width),
     routed: kinds[0].expert,
     shared: kinds.at(1)?.expert ?? null,
   };
-  const launch = { struct: "ExpertsWindowLaunch", args };
   const over = (step: Step): KernelCall => ({
     kernel: `experts_window/experts_${step}`,
-    ...launch,
+    args,
     grid: [tokens * sum(kinds.map((kind) => kind.count * kind[step].blocks))],
     threads: 32 * WARPS[step],
     sharedBytes: checkShared(most(kinds, (kind) => kind[step].sharedBytes)),
@@ -50,9 +51,9 @@ export function experts(
   });
   const { grid, threads } = threadEach(op.x.width);
   return [
-    { kernel: "routing/route_window", ...launch, grid: [1], threads },
+    { kernel: "routing/route_window", args, grid: [1], threads },
     over("up"),
     over("down"),
-    { kernel: "routing/combine_window", ...launch, grid: [grid[0], tokens], threads },
+    { kernel: "routing/combine_window", args, grid: [grid[0], tokens], threads },
   ];
 }

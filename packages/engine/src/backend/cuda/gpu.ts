@@ -1,74 +1,36 @@
-// The CUDA backend, and what its programs share.
+// What runs the CUDA backend's recordings.
 
-import type {
-  CudaDevice,
-  CudaStream,
-  DeviceEvent,
-  HostBuffer,
-  Memory,
-} from "@moraine/cuda-runtime";
+import type { CudaDevice, CudaStream, DeviceEvent, Graph, Memory } from "@moraine/cuda-runtime";
 import { blockFormat, rowBytes } from "@moraine/gguf";
 import type { Matrix as PairMatrix } from "@moraine/hyper-connection";
-import type { ExpertBank } from "../../ops/operations.ts";
-import type { Pool } from "../addon.ts";
-import type { Backend } from "../backend.ts";
-import { allocatePinned } from "../pinned.ts";
-import { CpuShare } from "./cpu-share.ts";
-import { scheduleBytes, SHORT_TILE_ROUTES, type ScheduleBuffers } from "./expert-schedule.ts";
-import { ExpertStream, type Experts } from "./expert-stream.ts";
 import { Kernels, threadEach, type KernelCall } from "./kernels.ts";
-import { MissServer } from "./miss-server.ts";
-import { PrefillRecorder } from "./prefill-recorder.ts";
-import { MAX_STAMPS, WindowRecorder } from "./window-recorder.ts";
-
-/** Of a prefill chunk: a launch, or host code. */
-export type Step = KernelCall | ((gpu: Gpu) => void | Promise<void>);
+import { asLaunch, type Transfer } from "./transfers.ts";
 
 export class Gpu {
-  readonly kernels: Kernels;
+  readonly stream: CudaStream;
   /** Of the window that is running. */
   readonly milestone: DeviceEvent;
-  experts?: ExpertStream;
-  cpuShare?: CpuShare;
+  private readonly kernels: Kernels;
 
-  private constructor(
-    readonly device: CudaDevice,
-    readonly stream: CudaStream,
-    readonly misses: MissServer,
-    readonly stamps: HostBuffer,
-    private readonly pool: Pool,
-    private readonly banks: readonly ExpertBank[],
-    private readonly schedules: ScheduleBuffers,
-  ) {
-    this.kernels = new Kernels(device);
+  constructor(readonly device: CudaDevice) {
+    this.stream = device.createStream();
     this.milestone = device.createEvent();
+    this.kernels = new Kernels(device);
   }
 
-  /** For a model of this `width`, and prefill chunks of up to `chunk` tokens. */
-  static async open(
-    device: CudaDevice,
-    pool: Pool,
-    { width, banks, chunk }: { width: number; banks: readonly ExpertBank[]; chunk: number },
-  ): Promise<Gpu> {
-    const stream = device.createStream();
-    const misses = await MissServer.open(device, stream, pool, width);
-    const stamps = await allocatePinned(device, 8 * MAX_STAMPS);
-    const bytes = Math.max(
-      0,
-      ...banks.map((bank) => scheduleBytes(bank, chunk, SHORT_TILE_ROUTES)),
-    );
-    const routes = await allocatePinned(device, bytes);
-    const schedule = await allocatePinned(device, bytes);
-    return new Gpu(device, stream, misses, stamps, pool, banks, { routes, schedule });
+  /** No kernel can reach RAM that is not pinned, so there the driver makes a transfer. */
+  queue(step: KernelCall | Transfer): void {
+    if ("kernel" in step || (step.source.memory.address && step.target.memory.address)) {
+      this.kernels.launch(this.stream, asLaunch(step));
+    } else {
+      this.stream.copy(step.target.memory.slice(0, step.source.bytes), step.source.memory);
+    }
   }
 
-  /** Prepares for prefill, and unless every expert will always have a slot, for misses. */
-  async attach(experts: Experts, canMiss: boolean): Promise<void> {
-    this.experts = new ExpertStream(this.device, this.stream, experts, this.banks, this.schedules);
-    if (!canMiss) return;
-    this.misses.attach(this.banks, experts.cache);
-    const { device, pool, banks, misses } = this;
-    this.cpuShare = await CpuShare.open(device, pool, experts.cache, banks, misses.linkRate);
+  /** Each kernel may start before the last has ended. */
+  capture(calls: readonly KernelCall[]): Graph {
+    const { stream, kernels } = this;
+    return stream.capture(() => calls.forEach((call, i) => kernels.launch(stream, call, i > 0)));
   }
 
   readonly quantize = (source: PairMatrix, out: Memory, stream: CudaStream): void => {
@@ -77,17 +39,8 @@ export class Gpu {
     const matrix = { data, format, rows, columns, rowBytes: rowBytes(type, columns) };
     this.kernels.launch(stream, {
       kernel: "convert/weights_to_q8",
-      struct: "ConvertArgs",
       args: { matrix, out },
       ...threadEach((rows * columns) / 32),
     });
-  };
-}
-
-/** Without a `gpu`, its recorders can only measure their scratch. */
-export function cudaBackend(banks: readonly ExpertBank[], gpu?: Gpu): Backend {
-  return {
-    recordWindow: (scratch, { timed = false } = {}) => new WindowRecorder(scratch, gpu, timed),
-    recordPrefill: (scratch, chunk) => new PrefillRecorder(scratch, gpu, chunk, banks),
   };
 }

@@ -2,9 +2,10 @@
 
 import { blockFormat } from "@moraine/gguf";
 import type { Arena } from "../../ops/memory.ts";
-import { MAX_STREAMS, MAX_WINDOW, type Operations } from "../../ops/operations.ts";
-import { sum } from "../../plan/sizes.ts";
-import { GROUP, type Activations } from "./activations.ts";
+import { GROUP, MAX_STREAMS, MAX_WINDOW } from "../../ops/native.gen.ts";
+import type { Operations } from "../../ops/operations.ts";
+import { sum } from "../../sizes.ts";
+import type { Activations } from "./activations.ts";
 import type { KernelCall } from "./kernels.ts";
 import { requireOnCuda } from "./limits.ts";
 import {
@@ -21,7 +22,7 @@ type HyperMix = Operations["HyperMix"];
 
 const DOWN_WARPS = 12;
 const UP_WARPS = 16;
-const TILES = [1, 4];
+const TILES = [1, 4] as const;
 
 function tileDown({ tokens, streams, width, down, inject }: HyperMix) {
   const readers = inject ? [down, inject] : [down];
@@ -70,9 +71,8 @@ export function hyperMix(op: HyperMix, out: Activations, scratch: Arena): Kernel
     downRows: down.rows,
     upLanes: up.lanes,
   };
-  const launch = { struct: "HyperWindowLaunch", args };
   return [
-    { kernel: `hyper_window/hyper_down_${down.tile}`, ...launch, ...down.shape },
-    { kernel: `hyper_window/hyper_up_${up.tile}`, ...launch, ...up.shape },
+    { kernel: `hyper_window/hyper_down_${down.tile}`, args, ...down.shape },
+    { kernel: `hyper_window/hyper_up_${up.tile}`, args, ...up.shape },
   ];
 }

@@ -2,19 +2,31 @@
 
 import { readFileSync } from "node:fs";
 import type { CudaDevice, CudaStream, Kernel, Launch, Module } from "@moraine/cuda-runtime";
+import { KERNELS, type Structs } from "../../ops/native.gen.ts";
 import type { Operations } from "../../ops/operations.ts";
 import { findBuilt } from "../addon.ts";
 import { pack } from "../structs.ts";
 
-export interface KernelCall extends Pick<Launch, "grid" | "sharedBytes"> {
-  /** Its file in native/cuda, then its name. */
-  readonly kernel: `${string}/${string}`;
-  readonly struct: string;
-  readonly args: object;
+export interface LaunchShape extends Pick<Launch, "grid" | "sharedBytes"> {
   readonly threads: number;
   /** The weights and state that it has to read from VRAM, in bytes. They set its floor. */
   readonly reads?: number;
 }
+
+export type KernelName = keyof typeof KERNELS;
+
+/** The kernels that take a struct. */
+export type KernelOf<Struct> = {
+  [Name in KernelName]: (typeof KERNELS)[Name] extends Struct ? Name : never;
+}[KernelName];
+
+export type KernelCall = LaunchShape &
+  {
+    [Struct in (typeof KERNELS)[KernelName]]: {
+      readonly kernel: KernelOf<Struct>;
+      readonly args: Structs[Struct];
+    };
+  }[(typeof KERNELS)[KernelName]];
 
 /** The launches that carry out an operation. */
 export type Lowering<Name extends keyof Operations> = (args: Operations[Name]) => KernelCall[];
@@ -22,33 +34,32 @@ export type Lowering<Name extends keyof Operations> = (args: Operations[Name]) =
 export const kernelsAreBuilt = (): boolean => findBuilt("rows.fatbin") !== undefined;
 
 /** A grid with a thread for each of `count` things. */
-export function threadEach(count: number): Pick<KernelCall, "grid" | "threads"> {
+export function threadEach(count: number): LaunchShape {
   return { grid: [Math.ceil(count / 256)], threads: 256 };
 }
 
 export class Kernels {
-  private readonly modules = new Map<string, Module>();
-  private readonly kernels = new Map<string, Kernel>();
+  private readonly kernels: Record<string, Kernel> = {};
 
-  constructor(private readonly device: CudaDevice) {}
-
-  /** Loads the kernel at first use, which must not be during a capture. */
-  find(path: KernelCall["kernel"]): Kernel {
-    let kernel = this.kernels.get(path);
-    if (!kernel) {
+  /** Loads them all now, so that none needs VRAM later. */
+  constructor(device: CudaDevice) {
+    const modules: Record<string, Module> = {};
+    for (const path of Object.keys(KERNELS)) {
       const [file, name] = path.split("/");
-      if (!this.modules.has(file)) {
-        this.modules.set(file, this.device.loadModule(readFileSync(findBuilt(`${file}.fatbin`)!)));
-      }
-      kernel = this.modules.get(file)!.kernel(name);
-      this.kernels.set(path, kernel);
+      modules[file] ??= device.loadModule(readFileSync(findBuilt(`${file}.fatbin`)!));
+      this.kernels[path] = modules[file].kernel(name);
     }
-    return kernel;
   }
 
   launch(stream: CudaStream, call: KernelCall, overlap = false): void {
-    const { kernel, struct, args, grid, threads, sharedBytes } = call;
-    const parameters = pack(struct, args);
-    stream.launch(this.find(kernel), { grid, block: [threads], sharedBytes, parameters, overlap });
+    const { kernel, args, grid, threads, sharedBytes } = call;
+    const parameters = pack(KERNELS[kernel], args);
+    stream.launch(this.kernels[kernel], {
+      grid,
+      block: [threads],
+      sharedBytes,
+      parameters,
+      overlap,
+    });
   }
 }

@@ -1,46 +1,47 @@
 // A prefill chunk on CUDA: plain launches on tensor cores, with a pause in each layer for the host
 // to sort the routes and bring the experts.
 
-import type { HostMemory } from "@moraine/cuda-runtime";
-import { type Arena, type Pointer, type Region, type Tensor } from "../../ops/memory.ts";
 import {
-  type ExpertBank,
-  type Matrix,
-  type Operations,
-  type Program,
-  type Recorder,
-} from "../../ops/operations.ts";
-import { sum } from "../../plan/sizes.ts";
-import type { Chunk } from "../backend.ts";
+  Arena,
+  type HostRegion,
+  type Pointer,
+  type Region,
+  type Tensor,
+} from "../../ops/memory.ts";
+import type { ExpertBank, Matrix, Operations } from "../../ops/operations.ts";
+import { sum } from "../../sizes.ts";
+import type { Executor, PrefillRecorder, PrefillShape } from "../backend.ts";
 import { floatsOnly } from "./activations.ts";
 import { attention } from "./attention.ts";
-import { ringShape } from "./expert-stream.ts";
-import { routedExperts } from "./experts-prefill.ts";
-import type { Gpu, Step } from "./gpu.ts";
+import type { CudaBackend } from "./backend.ts";
+import { type ExpertFeed, type FeedRequest, ringShape } from "./expert-feed.ts";
+import { routedExperts, type Step } from "./experts-prefill.ts";
 import { threadEach } from "./kernels.ts";
-import { requireDeltaShape, requireRoutable } from "./limits.ts";
+import { deltaWidth, requireRoutable } from "./limits.ts";
 import { project } from "./project.ts";
 import { sharedLowerings } from "./shared-kernels.ts";
-import { copyBytes, onDevice, remember } from "./transfers.ts";
+import { remember } from "./transfers.ts";
 
 const GEMM_TILE = 128;
 const GEMM_SHARED_BYTES = 96 * 1024;
 /** A larger matrix, which only a head is, is not worth a BF16 copy. */
 const MOST_CONVERTED_WEIGHTS = 2 ** 27;
 
-export class PrefillRecorder implements Recorder {
+export class CudaPrefill implements PrefillRecorder {
+  readonly scratch = new Arena();
+  readonly request: FeedRequest;
   private readonly steps: Step[] = [];
   private readonly banks: ExpertBank[] = [];
-  private readonly ring: Region;
   private readonly lowerings: { [Name in keyof Operations]: (args: Operations[Name]) => Step[] };
 
   constructor(
-    readonly scratch: Arena,
-    private readonly gpu: Gpu | undefined,
-    private readonly chunk: Chunk,
-    allBanks: readonly ExpertBank[],
+    private readonly backend: CudaBackend,
+    private readonly shape: PrefillShape,
   ) {
-    this.ring = scratch.reserve(ringShape(allBanks, chunk.tokens).bytes);
+    const { scratch } = this;
+    const ring = ringShape(backend.banks, shape);
+    const region = scratch.reserve(ring.segments * ring.segmentExperts * ring.stride);
+    this.request = { banks: this.banks, chunks: shape.chunks, ring: { ...ring, region } };
     this.lowerings = {
       ...sharedLowerings(scratch),
       Attention: (op) => attention(op, scratch),
@@ -50,7 +51,7 @@ export class PrefillRecorder implements Recorder {
         const args = { y, residual, width: y.width };
         return [
           ...this.project({ x, matrices: [matrix], outs: [y], count: 1, tokens: x.rows }),
-          { kernel: "rows/add_rows", struct: "AddArgs", args, grid: [x.rows], threads: 256 },
+          { kernel: "rows/add_rows", args, grid: [x.rows], threads: 256 },
         ];
       },
       HyperMix: (op) => this.hyperMix(op),
@@ -63,38 +64,22 @@ export class PrefillRecorder implements Recorder {
     this.scratch.scope(() => this.steps.push(...this.lowerings[name](args)));
   }
 
-  input(bytes: number, source: () => HostMemory): Pointer {
-    const region = this.scratch.reserve(bytes);
-    this.steps.push(copyBytes(region, onDevice(source), bytes));
-    return region;
-  }
-
-  output(_bytes: number, target: () => HostMemory): Pointer {
-    return onDevice(target);
+  input(source: HostRegion): Region {
+    const target = this.scratch.reserve(source.bytes);
+    this.steps.push({ target, source });
+    return target;
   }
 
   call(queue: () => void): void {
     this.steps.push(queue);
   }
 
-  finish(): Program {
-    const gpu = this.gpu!;
-    return {
-      run: async () => {
-        try {
-          gpu.experts?.begin(this.banks, this.chunk.tokens, this.ring.memory);
-          for (const step of this.steps) {
-            if (typeof step === "function") await step(gpu);
-            else gpu.kernels.launch(gpu.stream, step);
-          }
-        } finally {
-          // The pool reads the cache's RAM, so it must have ended even if a stream has failed.
-          const streams = Promise.all([gpu.stream.synchronize(), gpu.experts?.end()]);
-          await streams.finally(() => gpu.cpuShare?.end());
-        }
-      },
-      costs: () => [],
-    };
+  async run(executor: Executor, feed?: ExpertFeed): Promise<void> {
+    const gpu = executor.gpu!;
+    for (const step of this.steps) {
+      if (typeof step === "function") await step(gpu, feed!);
+      else gpu.queue(step);
+    }
   }
 
   private toBf16(x: Tensor): { rounded: Pointer; step: Step } {
@@ -104,7 +89,7 @@ export class PrefillRecorder implements Recorder {
     const args = { matrix, out };
     return {
       rounded: out,
-      step: { kernel: "convert/floats_to_bf16", struct: "ConvertArgs", args, ...shape },
+      step: { kernel: "convert/floats_to_bf16", args, ...shape },
     };
   }
 
@@ -117,14 +102,13 @@ export class PrefillRecorder implements Recorder {
         if (matrix.type === "BF16") return matrix;
         const out = this.scratch.reserve(2 * matrix.rows * matrix.columns);
         const shape = threadEach(matrix.rows * Math.ceil(matrix.columns / 64));
-        const conversion = { struct: "ConvertArgs", args: { matrix, out }, ...shape };
+        const conversion = { args: { matrix, out }, ...shape };
         steps.push({ kernel: "convert/weights_to_bf16", ...conversion });
         return { ...matrix, data: out };
       });
       const tiles = sum(stored.map(({ rows }) => Math.ceil(rows / GEMM_TILE)));
       steps.push({
         kernel: "gemm/gemm",
-        struct: "GemmArgs",
         args: { x, matrices, outs, tokens },
         grid: [tiles, Math.ceil(tokens / GEMM_TILE)],
         threads: 128,
@@ -136,7 +120,7 @@ export class PrefillRecorder implements Recorder {
 
   private project(op: Operations["Project"]): Step[] {
     if (op.matrices.some(({ rows, columns }) => rows * columns > MOST_CONVERTED_WEIGHTS)) {
-      return project(op, floatsOnly(op.x), this.gpu?.device);
+      return project(op, floatsOnly(op.x), this.backend.card);
     }
     const { rounded, step } = this.toBf16(op.x);
     return [step, ...this.gemm(rounded, op.matrices, op.outs)];
@@ -151,32 +135,30 @@ export class PrefillRecorder implements Recorder {
       activated: this.scratch.reserve(2 * tokens * down.rows),
       gates: this.scratch.tensor(tokens, up.rows),
     };
-    const launch = { struct: "HyperPrefillLaunch", args };
     return [
-      { kernel: "hyper_prefill/hyper_norm", ...launch, grid: [tokens * streams], threads: 256 },
+      { kernel: "hyper_prefill/hyper_norm", args, grid: [tokens * streams], threads: 256 },
       ...this.gemm(args.normed, inject ? [down, inject] : [down], [args.low, op.gains]),
-      { kernel: "hyper_prefill/hyper_activate", ...launch, grid: [tokens], threads: 128 },
+      { kernel: "hyper_prefill/hyper_activate", args, grid: [tokens], threads: 128 },
       ...this.gemm(args.activated, [up], [args.gates]),
-      { kernel: "hyper_prefill/hyper_blend", ...launch, grid: [tokens], threads: 256 },
+      { kernel: "hyper_prefill/hyper_blend", args, grid: [tokens], threads: 256 },
     ];
   }
 
   private deltaNet(op: Operations["DeltaNet"]): Step[] {
-    requireDeltaShape(op);
-    const { tokens, heads, width, qkv } = op;
+    const { tokens, heads, qkv } = op;
+    const width = deltaWidth(op);
     const mixed = this.scratch.tensor(tokens, qkv.width);
     const args = { op, mixed, rates: this.scratch.tensor(tokens, 4 * heads) };
-    const launch = { struct: "DeltaPrefillLaunch", args };
     return [
-      { kernel: "delta_net/delta_prepare", ...launch, grid: [tokens], threads: 512 },
+      { kernel: "delta_net/delta_prepare", args, grid: [tokens], threads: 512 },
       ...remember({ ...op, rows: qkv, width: qkv.width }),
       {
         kernel: `delta_net/delta_scan_${width}`,
-        ...launch,
+        args,
         grid: [heads, width / 32],
         threads: width,
       },
-      { kernel: "delta_net/delta_finish", ...launch, grid: [tokens], threads: 512 },
+      { kernel: "delta_net/delta_finish", args, grid: [tokens], threads: 512 },
     ];
   }
 
@@ -198,11 +180,11 @@ export class PrefillRecorder implements Recorder {
 
   private experts(op: Operations["Experts"]): Step[] {
     requireRoutable(op);
-    this.banks.push(op.bank);
+    if (this.banks.at(-1) !== op.bank) this.banks.push(op.bank);
     const { rounded: x, step: round } = this.toBf16(op.x);
     const shared = this.scratch.tensor(op.tokens, op.x.width);
-    const given = { x, shared: op.shared && shared, short: this.chunk.short };
-    const { route, compute } = routedExperts(op, given, this.scratch);
+    const given = { x, shared: op.shared && shared, short: this.shape.short };
+    const { route, compute } = routedExperts(op, given, this.scratch, this.backend);
     // The shared expert runs while the host sorts the routes.
     return [...route, round, ...this.sharedExpert(op, x, shared), ...compute];
   }

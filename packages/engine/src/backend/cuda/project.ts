@@ -1,11 +1,11 @@
 // The launches of project.cu.
 
-import type { CudaDevice } from "@moraine/cuda-runtime";
 import { rowBytes } from "@moraine/gguf";
 import { offsetBy, tensorAt } from "../../ops/memory.ts";
 import type { Matrix, Operations, Residual } from "../../ops/operations.ts";
-import { sum } from "../../plan/sizes.ts";
+import { sum } from "../../sizes.ts";
 import { floatsOnly, type Activations } from "./activations.ts";
+import type { Card } from "./backend.ts";
 import type { KernelCall } from "./kernels.ts";
 import {
   bytesOf,
@@ -27,11 +27,6 @@ const EARLY_BYTES = 64 * 1024;
 const PANEL_BYTES = 8 * 1024;
 /** A whole number of blocks in every format. */
 const PANEL_STEP = 256;
-
-type Card = Pick<CudaDevice, "multiprocessors" | "sharedBytesPerBlock">;
-
-/** For a recording that is only measured. */
-const ANY_CARD: Card = { multiprocessors: 64, sharedBytesPerBlock: SHARED_BYTES };
 
 function passesOf(matrix: Matrix, tokens: number) {
   const ownBytes = rowBytes(matrix.type, matrix.columns);
@@ -89,7 +84,6 @@ function launch(
   });
   return {
     kernel: `project/project_${tile}`,
-    struct: "ProjectLaunch",
     args: { op, tilings, residual, x },
     grid: [sum(tilings.map(({ blocks }) => blocks)), tiles],
     threads: 32 * WARPS,
@@ -118,7 +112,7 @@ function panelsOf(matrix: Matrix, x: Activations): [Matrix, Activations][] {
 export function project(
   op: Operations["Project"],
   x: Activations,
-  card: Card = ANY_CARD,
+  card: Card,
   residual: Residual | null = null,
 ): KernelCall[] {
   if (op.matrices.every(fitsWhole)) return [launch(op, x, card, residual)];

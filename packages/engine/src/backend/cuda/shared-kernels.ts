@@ -1,7 +1,8 @@
 // The operations whose kernels are the same in a decode window and in prefill.
 
 import type { Arena } from "../../ops/memory.ts";
-import { BUCKETS, type Operations } from "../../ops/operations.ts";
+import { BUCKETS } from "../../ops/native.gen.ts";
+import type { Operations } from "../../ops/operations.ts";
 import { threadEach, type KernelCall, type Lowering } from "./kernels.ts";
 import { remember } from "./transfers.ts";
 
@@ -9,7 +10,7 @@ function ngramMix(op: Operations["NgramMix"], scratch: Arena): KernelCall[] {
   const { tokens, streams, width } = op;
   const normed = scratch.tensor(tokens, streams * width);
   const args = { op, normed, matches: scratch.tensor(tokens, streams) };
-  const launch = { struct: "NgramLaunch", args, grid: [tokens * streams] } as const;
+  const launch = { args, grid: [tokens * streams] } as const;
   return [
     { kernel: "ngram/ngram_match", ...launch, threads: 256 },
     { kernel: "ngram/ngram_add", ...launch, threads: 1024 },
@@ -25,27 +26,22 @@ export function sharedLowerings(scratch: Arena): { [Name in SharedOperation]: Lo
   return {
     Embed(args) {
       const runs = args.table.rows * Math.ceil(args.table.columns / 16);
-      return [{ kernel: "convert/embed", struct: "EmbedArgs", args, ...threadEach(runs) }];
+      return [{ kernel: "convert/embed", args, ...threadEach(runs) }];
     },
-    Norm: (args) => [
-      { kernel: "rows/norm_rows", struct: "NormArgs", args, ...blocks(args.tokens) },
-    ],
-    Gate: (args) => [
-      { kernel: "rows/gate_rows", struct: "GateArgs", args, ...threadEach(args.count) },
-    ],
+    Norm: (args) => [{ kernel: "rows/norm_rows", args, ...blocks(args.tokens) }],
+    Gate: (args) => [{ kernel: "rows/gate_rows", args, ...threadEach(args.count) }],
     Pick(args) {
       const shape = threadEach(args.tokens * args.width);
-      return [{ kernel: "rows/pick_columns", struct: "PickArgs", args, ...shape }];
+      return [{ kernel: "rows/pick_columns", args, ...shape }];
     },
     NgramMix: (args) => ngramMix(args, scratch),
     Remember: remember,
     DraftInput: (args) => [
-      { kernel: "rows/draft_input", struct: "DraftInputArgs", args, ...blocks(args.out.rows) },
+      { kernel: "rows/draft_input", args, ...blocks(args.tokens * args.streams) },
     ],
     Candidates: (args) => [
       {
         kernel: "rows/candidates",
-        struct: "CandidatesArgs",
         args,
         ...blocks(BUCKETS, args.tokens),
         sharedBytes: 4 * Math.ceil(args.vocabulary / BUCKETS),

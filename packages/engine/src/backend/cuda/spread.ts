@@ -1,14 +1,14 @@
 // A kernel that starts beside another often gets two blocks on some multiprocessors and none on
 // others. Asking for half of the shared memory prevents that.
 
-import type { CudaDevice } from "@moraine/cuda-runtime";
+import type { Card } from "./backend.ts";
 import type { KernelCall } from "./kernels.ts";
 
 /** What the kernels declare themselves, and what the card keeps for each block. */
 const RESERVE_BYTES = 24 * 1024;
 
 /** Pads the kernels with about a block to a multiprocessor, if their neighbours fit in the rest. */
-export function spreadOut(calls: readonly KernelCall[], card: CudaDevice): KernelCall[] {
+export function spreadOut(calls: readonly KernelCall[], card: Card): KernelCall[] {
   const half = card.sharedBytesPerBlock >> 1;
   const bytesOf = (call?: KernelCall): number => call?.sharedBytes ?? 0;
   const spread: KernelCall[] = [];

@@ -5,7 +5,7 @@
 import { blockFormat, rowBytes, type TensorType } from "@moraine/gguf";
 import { alignUp } from "../../ops/memory.ts";
 import type { Matrix } from "../../ops/operations.ts";
-import { sum } from "../../plan/sizes.ts";
+import { sum } from "../../sizes.ts";
 import { requireOnCuda } from "./limits.ts";
 
 /** What every supported card offers a block, less the kernels' own few kilobytes. */
@@ -46,7 +46,11 @@ export function checkShared(bytes: number): number {
  * A kernel is built for a few sizes of tile. This picks the smallest that takes all tokens, or else
  * the largest, among those whose shared memory fits.
  */
-export function tokenTiles(tokens: number, sizes: number[], bytes: (tile: number) => number) {
+export function tokenTiles<Tile extends number>(
+  tokens: number,
+  sizes: readonly Tile[],
+  bytes: (tile: number) => number,
+) {
   const fitting = sizes.filter((size) => size === 1 || bytes(size) <= SHARED_BYTES);
   const tile = fitting.find((size) => size >= tokens) ?? fitting.at(-1)!;
   return { tile, tiles: Math.ceil(tokens / tile), sharedBytes: checkShared(bytes(tile)) };

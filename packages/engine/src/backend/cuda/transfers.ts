@@ -1,24 +1,26 @@
-// The launches that only move data.
+// The steps that only move data.
 
-import type { HostMemory } from "@moraine/cuda-runtime";
-import { later, type Pointer } from "../../ops/memory.ts";
+import type { Pointer, Region } from "../../ops/memory.ts";
 import { threadEach, type KernelCall, type Lowering } from "./kernels.ts";
 
-/** Where kernels find pinned memory that may not exist yet. */
-export const onDevice = (memory: () => HostMemory): Pointer => later(() => memory().address);
-
-/** Where the CPU's operations find it. */
-export const onHost = ({ hostAddress }: HostMemory): Pointer => ({ address: hostAddress });
+/** A copy between control RAM and the device, of all of `source`. */
+export interface Transfer {
+  readonly target: Region;
+  readonly source: Region;
+}
 
 export function copyBytes(target: Pointer, source: Pointer, bytes: number): KernelCall {
-  const args = { source, target, bytes };
-  return { kernel: "rows/copy_bytes", struct: "CopyArgs", args, ...threadEach(bytes / 16) };
+  return { kernel: "rows/copy_bytes", args: { source, target, bytes }, ...threadEach(bytes / 16) };
+}
+
+/** A kernel makes a transfer, so that it does not queue behind experts on the copy engine. */
+export function asLaunch(step: KernelCall | Transfer): KernelCall {
+  return "kernel" in step ? step : copyBytes(step.target, step.source, step.source.bytes);
 }
 
 export const remember: Lowering<"Remember"> = (args) => [
   {
     kernel: "rows/remember",
-    struct: "RememberArgs",
     args,
     grid: [Math.ceil(args.width / 256), Math.min(args.tokens, args.history.length)],
     threads: 256,

@@ -1,20 +1,21 @@
 // A decode window on CUDA: a graph for the layers and one for the head, in which each kernel starts
 // before the last has ended.
 
-import type { Graph, HostBuffer, HostMemory } from "@moraine/cuda-runtime";
-import { offsetBy, type Arena, type Pointer, type Tensor } from "../../ops/memory.ts";
-import type { Operations, Program, Recorder } from "../../ops/operations.ts";
+import { Arena, type HostRegion, type Region, type Tensor } from "../../ops/memory.ts";
+import type { Operations } from "../../ops/operations.ts";
+import type { Cost, Executor, WindowProgram, WindowRecorder } from "../backend.ts";
 import { floatsOnly, withRoundedCopy, type Activations } from "./activations.ts";
 import { attention } from "./attention.ts";
 import { experts } from "./experts-window.ts";
+import type { CudaBackend } from "./backend.ts";
 import type { Gpu } from "./gpu.ts";
 import { hyperMix, writesGroups } from "./hyper-window.ts";
 import type { KernelCall, Lowering } from "./kernels.ts";
-import { requireDeltaShape } from "./limits.ts";
+import { deltaWidth } from "./limits.ts";
 import { project } from "./project.ts";
 import { sharedLowerings } from "./shared-kernels.ts";
 import { spreadOut } from "./spread.ts";
-import { copyBytes, onDevice } from "./transfers.ts";
+import { asLaunch, type Transfer } from "./transfers.ts";
 
 export const MAX_STAMPS = 4096;
 
@@ -29,24 +30,21 @@ const PART_NAMES: Record<string, string> = {
   copy_bytes: "inputs and outputs",
 };
 
-function partOf({ kernel, args }: KernelCall): string {
-  const name = kernel.split("/")[1].replace(/_\d+$/, "");
-  if (name === "project") {
-    return `dense: ${(args as { op: Operations["Project"] }).op.matrices[0].role}`;
-  }
+function partOf(call: KernelCall): string {
+  const name = call.kernel.split("/")[1].replace(/_\d+$/, "");
+  if ("tilings" in call.args)
+    return `dense: ${(call.args.op as Operations["Project"]).matrices[0].role}`;
   return PART_NAMES[name] ?? name.replace("_", ": ");
 }
 
-function deltaNet(op: Operations["DeltaNet"], out: Activations): KernelCall {
-  requireDeltaShape(op);
+function deltaNet(op: Operations["DeltaNet"], out: Activations, sequences: number): KernelCall {
   return {
-    kernel: `delta_net/delta_window_${op.width}`,
-    struct: "DeltaWindowLaunch",
+    kernel: `delta_net/delta_window_${deltaWidth(op)}`,
     args: { op, out },
-    grid: [op.heads],
+    grid: [op.heads, sequences],
     threads: op.width ** 2 / 32,
     sharedBytes: 4 * 3 * op.width * (2 * op.taps - 1),
-    reads: op.state.bytes,
+    reads: sequences * op.state.bytes,
   };
 }
 
@@ -57,32 +55,32 @@ const ROUNDABLE: { [Name in keyof Operations]?: (op: Operations[Name]) => Tensor
   Attention: ({ out }) => out,
 };
 
-export class WindowRecorder implements Recorder {
-  private readonly calls: KernelCall[] = [];
-  private readonly outputs: KernelCall[] = [];
+export class CudaWindow implements WindowRecorder {
+  readonly scratch = new Arena();
+  private readonly steps: (KernelCall | Transfer)[] = [];
+  private readonly outputs: Transfer[] = [];
   private readonly rounded = new Map<Tensor, Activations>();
-  /** How many calls come before the milestone. */
+  /** How many steps come before the milestone. */
   private split = Infinity;
-  private readonly stamps: Pointer;
+  private readonly stamps = this.scratch.reserve(8 * MAX_STAMPS);
   private readonly lowerings: { [Name in keyof Operations]: Lowering<Name> };
 
   constructor(
-    readonly scratch: Arena,
-    private readonly gpu: Gpu | undefined,
-    private readonly timed: boolean,
+    private readonly backend: CudaBackend,
+    sequences: number,
   ) {
-    this.stamps = scratch.reserve(8 * MAX_STAMPS);
+    const [{ scratch }, { card, handOff }] = [this, backend];
     this.lowerings = {
       ...sharedLowerings(scratch),
-      Project: (op) => project(op, this.activations(op.x), gpu?.device),
+      Project: (op) => project(op, this.activations(op.x), card),
       ProjectAdd: ({ matrix, residual, ...rest }) => {
         const op = { ...rest, matrices: [matrix], outs: [], count: 1 };
-        return project(op, this.activations(op.x), gpu?.device, residual);
+        return project(op, this.activations(op.x), card, residual);
       },
       HyperMix: (op) => hyperMix(op, this.activations(op.out), scratch),
       Attention: (op) => attention(op, scratch, { written: op.out && this.activations(op.out) }),
-      Experts: (op) => experts(op, this.activations(op.x), scratch, gpu?.misses),
-      DeltaNet: (op) => [deltaNet(op, this.activations(op.out))],
+      Experts: (op) => experts(op, this.activations(op.x), scratch, handOff),
+      DeltaNet: (op) => [deltaNet(op, this.activations(op.out), sequences)],
     };
   }
 
@@ -90,19 +88,19 @@ export class WindowRecorder implements Recorder {
     // The copy is reserved beside its tensor, and lasts as long.
     const out = ROUNDABLE[name]?.(args);
     if (out) this.rounded.set(out, withRoundedCopy(out, this.scratch));
-    this.scratch.scope(() => this.calls.push(...this.lowerings[name](args)));
+    this.scratch.scope(() => this.steps.push(...this.lowerings[name](args)));
   }
 
-  input(bytes: number, source: () => HostMemory): Pointer {
-    const region = this.scratch.reserve(bytes);
-    this.calls.push(copyBytes(region, onDevice(source), bytes));
-    return region;
+  input(source: HostRegion): Region {
+    const target = this.scratch.reserve(source.bytes);
+    this.steps.push({ target, source });
+    return target;
   }
 
-  output(bytes: number, target: () => HostMemory): Pointer {
-    const region = this.scratch.reserve(bytes);
-    this.outputs.push(copyBytes(onDevice(target), region, bytes));
-    return region;
+  output(target: HostRegion): Region {
+    const source = this.scratch.reserve(target.bytes);
+    this.outputs.push({ target, source });
+    return source;
   }
 
   call(): never {
@@ -110,64 +108,79 @@ export class WindowRecorder implements Recorder {
   }
 
   milestone(): void {
-    this.calls.push(...this.outputs.splice(0));
-    if (!this.timed) this.split = this.calls.length;
+    this.steps.push(...this.outputs.splice(0));
+    this.split = this.steps.length;
   }
 
-  finish(): Program {
-    const { device, stream, milestone, misses, stamps } = this.gpu!;
-    const work = spreadOut([...this.calls, ...this.outputs], device);
-    const calls = this.timed ? this.withStamps(work, stamps) : work;
-    const parts = this.timed ? work.map(partOf) : [];
-    const layers = this.capture(calls.slice(0, this.split));
-    const head = this.split < calls.length ? this.capture(calls.slice(this.split)) : undefined;
-    return {
-      async run(host) {
-        stream.replay(layers);
-        misses.serve();
-        try {
-          stream.record(milestone);
-          if (head) stream.replay(head);
-          host?.atStart();
-          await milestone.synchronize();
-          misses.rest();
-          host?.atMilestone();
-        } finally {
-          await stream.synchronize().finally(() => misses.rest());
-        }
-      },
-      costs() {
-        const bytes = stamps.view();
-        const times = new BigUint64Array(bytes.buffer, bytes.byteOffset, work.length + 1);
-        return parts.map((part, i) => ({
-          part,
-          milliseconds: Number(times[i + 1] - times[i]) / 1e6,
-          reads: work[i].reads,
-        }));
-      },
+  finish(executor: Executor, { timed = false } = {}): WindowProgram {
+    const gpu = executor.gpu!;
+    const { card, handOff } = this.backend;
+    const steps = [...this.steps, ...this.outputs];
+    const walk = (answer: () => Promise<void>) => this.walk(gpu, steps, answer);
+    if (!handOff.isPinned) {
+      return {
+        start: () => Promise.reject(new Error("a graph needs pinned RAM")),
+        walk,
+        costs: () => [],
+      };
+    }
+    const calls = spreadOut(steps.map(asLaunch), card);
+    const parts = timed
+      ? [this.withStamps(calls)]
+      : [calls.slice(0, this.split), calls.slice(this.split)];
+    const [layers, head] = parts
+      .filter(({ length }) => length > 0)
+      .map((part) => gpu.capture(part));
+    const start = (): Promise<void> => {
+      gpu.stream.replay(layers);
+      gpu.stream.record(gpu.milestone);
+      if (head) gpu.stream.replay(head);
+      return gpu.milestone.synchronize();
     };
+    return { start, walk, costs: () => (timed ? this.costsOf(calls) : []) };
   }
 
-  private capture(calls: readonly KernelCall[]): Graph {
-    const { stream, kernels } = this.gpu!;
-    for (const { kernel } of calls) kernels.find(kernel);
-    return stream.capture(() => calls.forEach((call, i) => kernels.launch(stream, call, i > 0)));
+  private async walk(
+    gpu: Gpu,
+    steps: readonly (KernelCall | Transfer)[],
+    answer: () => Promise<void>,
+  ) {
+    const { handOff } = this.backend;
+    for (const step of steps) {
+      if ("kernel" in step && step.kernel === "routing/combine_window") {
+        for (const transfer of handOff.relay("cpu")) gpu.queue(transfer);
+        await gpu.stream.synchronize();
+        await answer();
+        for (const transfer of handOff.relay("gpu")) gpu.queue(transfer);
+      }
+      gpu.queue(step);
+    }
+    await gpu.stream.synchronize();
   }
 
   private activations(tensor: Tensor): Activations {
     return this.rounded.get(tensor) ?? floatsOnly(tensor);
   }
 
-  private withStamps(calls: readonly KernelCall[], target: HostBuffer): KernelCall[] {
+  private withStamps(calls: readonly KernelCall[]): KernelCall[] {
     if (calls.length >= MAX_STAMPS) throw new RangeError("this model has too many kernels to time");
     const stamp = (i: number): KernelCall => ({
       kernel: "rows/stamp",
-      struct: "StampArgs",
-      args: { nanoseconds: offsetBy(this.stamps, 8 * i) },
+      args: { nanoseconds: this.stamps.part(8 * i, 8) },
       grid: [1],
       threads: 1,
     });
     const stamped = calls.flatMap((call, i) => [call, stamp(i + 1)]);
-    return [stamp(0), ...stamped, copyBytes(target, this.stamps, 8 * MAX_STAMPS)];
+    return [stamp(0), ...stamped, asLaunch({ target: this.backend.stamps, source: this.stamps })];
+  }
+
+  private costsOf(calls: readonly KernelCall[]): Cost[] {
+    const { buffer, byteOffset } = this.backend.stamps.memory.view();
+    const times = new BigUint64Array(buffer, byteOffset, calls.length + 1);
+    return calls.map((call, i) => ({
+      part: partOf(call),
+      milliseconds: Number(times[i + 1] - times[i]) / 1e6,
+      reads: call.reads,
+    }));
   }
 }

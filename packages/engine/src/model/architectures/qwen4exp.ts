@@ -1,7 +1,6 @@
 // Qwen3.8-Flash-Next: hyper-connected streams, an n-gram table, DeltaNet and sparse attention.
 
-import type { DraftLayer, Rope } from "../../ops/operations.ts";
-import type { Table } from "../blueprint.ts";
+import type { DraftLayer, Rope, Table } from "../../ops/operations.ts";
 import type { Draft, Layer, Model } from "../model.ts";
 import { attention } from "../parts/attention.ts";
 import {

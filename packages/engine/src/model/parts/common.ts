@@ -1,7 +1,7 @@
 // What every architecture reads in the same way: its width, its vocabulary, its kinds of layer.
 
-import type { Matrix } from "../../ops/operations.ts";
-import type { Table } from "../blueprint.ts";
+import type { Matrix, Table } from "../../ops/operations.ts";
+import type { StoredTable } from "../blueprint.ts";
 import type { Hyperparameters } from "../hyperparameters.ts";
 import type { Weights } from "../weights.ts";
 
@@ -52,7 +52,7 @@ export function isRecurrent(meta: Hyperparameters, layer: number): boolean {
 
 export function vocabulary(weights: Weights): { embedding: Table; head: Matrix } {
   const [width, size] = [widthOf(weights.meta), weights.rowsOf("token_embd")];
-  const embedding: Table = {
+  const embedding: StoredTable = {
     matrix: weights.stored("token_embd", width, size),
     rowsPerToken: 1,
     rows: (tokenAt, first, end) => new Float64Array(end - first).map((_, i) => tokenAt(first + i)),

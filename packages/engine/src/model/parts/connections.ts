@@ -1,6 +1,6 @@
 // The two kinds of residual: one stream behind a norm, or several behind a learnt mix.
 
-import { MAX_STREAMS } from "../../ops/operations.ts";
+import { MAX_STREAMS } from "../../ops/native.gen.ts";
 import type { Connection } from "../model.ts";
 import type { Weights } from "../weights.ts";
 import { epsilonOf, widthOf } from "./common.ts";

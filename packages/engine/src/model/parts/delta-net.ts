@@ -1,7 +1,8 @@
 // The recurrent mixer: a gated DeltaNet.
 
 import type { Tensor } from "../../ops/memory.ts";
-import { MAX_WINDOW, type DeltaNetLayer, type Matrix } from "../../ops/operations.ts";
+import { MAX_WINDOW } from "../../ops/native.gen.ts";
+import type { DeltaNetLayer, Matrix } from "../../ops/operations.ts";
 import type { Ops } from "../../ops/ops.ts";
 import type { Mixer } from "../model.ts";
 import type { Weights } from "../weights.ts";

@@ -1,6 +1,7 @@
 // The feed-forward blocks: one dense network, or routed experts beside an optional shared one.
 
-import { MAX_USED, type Matrix } from "../../ops/operations.ts";
+import { MAX_USED } from "../../ops/native.gen.ts";
+import type { Matrix } from "../../ops/operations.ts";
 import type { FeedForward } from "../model.ts";
 import type { Weights } from "../weights.ts";
 import { widthOf } from "./common.ts";

@@ -1,8 +1,7 @@
 // The hashed n-gram table ("per-layer embedding"): which rows a token reads, and how they enter
 // the residual.
 
-import type { NgramLayer } from "../../ops/operations.ts";
-import type { Table } from "../blueprint.ts";
+import type { NgramLayer, Table } from "../../ops/operations.ts";
 import type { Layer } from "../model.ts";
 import type { Weights } from "../weights.ts";
 import { epsilonOf, widthOf } from "./common.ts";

@@ -117,8 +117,8 @@ function judgeGpu(gpu: GpuDiagnosis, driver = "loaded; no nvidia-smi to tell its
   const card = `${name}, compute capability ${(computeCapability / 10).toFixed(1)}`;
   const rate = (bytesPerSecond: number) => `${(bytesPerSecond / 1e9).toFixed(1)} GB/s`;
   const pinAdvice =
-    "The GPU cannot fetch experts from RAM that is not pinned. Raise the limit on locked memory " +
-    "(ulimit -l, LimitMEMLOCK in systemd, --ulimit memlock=-1 in Docker), or use --resident-experts.";
+    "Experts in RAM that is not pinned go to the CPU, which costs speed. Windows pins about half of " +
+    "its RAM at most, and WSL2 may pin far less. Under WSL2, also keep the model out of /mnt/c.";
   const refused = pinning.pinned < pinning.tried;
   return [
     { subject: "Driver", found: driver, verdict: "ok" },

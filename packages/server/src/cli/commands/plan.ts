@@ -2,7 +2,7 @@
 
 import { DEMO_MODEL, type MemoryPlan, type PlanEntry, planModel } from "@moraine/engine";
 import type { Command } from "commander";
-import { describePlan, formatBytes, formatTable } from "../format.ts";
+import { describePlan, formatBytes, formatCount, formatTable } from "../format.ts";
 import { modelCommand, runtimeOptions } from "../loading.ts";
 import type { Terminal } from "../terminal.ts";
 
@@ -28,6 +28,11 @@ function formatPlan(plan: MemoryPlan): string {
     ...section("RAM", plan.ram),
     ...section("Mapped file", plan.file),
   ];
-  const notes = plan.notes.length > 0 ? ["", ...plan.notes] : [];
-  return [describePlan(plan), formatTable(rows, "lr"), ...notes].join("\n");
+  const sweep =
+    plan.sweepTokens > plan.chunkTokens
+      ? `, up to ${formatCount(plan.sweepTokens)} to a sweep of the experts`
+      : "";
+  const passes = `Prompts are read in chunks of up to ${formatCount(plan.chunkTokens)} tokens${sweep}.`;
+  const sentences = [...plan.notes, passes, ...plan.limits];
+  return [describePlan(plan), formatTable(rows, "lr"), "", ...sentences].join("\n");
 }

@@ -1,0 +1,74 @@
+// What prefill on CUDA asks of the host: in each layer, to sort the routes and bring the experts.
+// supply/ring.ts does that. The sizes are here, since a recording reserves the room.
+
+import { alignUp, type HostRegion, type Region } from "../../ops/memory.ts";
+import type { ExpertBank } from "../../ops/operations.ts";
+import type { PrefillShape } from "../backend.ts";
+import { sizeOf } from "../structs.ts";
+
+const MOST_STREAMING_SEGMENTS = 10;
+const MOST_SEGMENT_EXPERTS = 64;
+
+/** The VRAM that experts without a slot pass through. */
+export interface RingShape {
+  readonly segments: number;
+  readonly segmentExperts: number;
+  readonly stride: number;
+}
+
+export interface FeedRequest {
+  /** In the order of the pass, each once. */
+  readonly banks: readonly ExpertBank[];
+  readonly chunks: readonly number[];
+  readonly ring: RingShape & { readonly region: Region };
+}
+
+/** The GPU writes a layer's routes, and reads its schedule: the routes by expert, then the tiles. */
+export type ScheduleBuffers = Readonly<Record<"routes" | "schedule", HostRegion>>;
+
+/** Consecutive tiles, from so many bytes into the schedule. */
+export interface Tiles {
+  readonly offset: number;
+  readonly count: number;
+}
+
+/** It hears of each bank once for each chunk. */
+export interface ExpertFeed {
+  /** Whether the CPU may compute some experts of a short prompt. */
+  readonly canShare: boolean;
+  /** Call once the transfer of the routes is queued. */
+  routed(): void;
+  /**
+   * Writes the schedule, and gives its batches of tiles. Each one's readers must be queued before
+   * the next is asked for. With `shares`, the experts that the CPU takes are in none.
+   */
+  schedule(tileRoutes: number, shares: boolean): Promise<AsyncIterable<Tiles>>;
+  /** Waits for the CPU's share, and gives its number of routes. */
+  answers(): Promise<number>;
+}
+
+const clamp = (value: number, low: number, high: number): number =>
+  Math.min(Math.max(Math.ceil(value), low), high);
+
+/** One chunk streams a layer through a few segments. Several chunks need all of it at once. */
+export function ringShape(banks: readonly ExpertBank[], { chunks }: PrefillShape): RingShape {
+  const most = (field: "experts" | "blockBytes") => Math.max(0, ...banks.map((b) => b[field]));
+  const [tokens, experts, stride] = [chunks[0], most("experts"), most("blockBytes")];
+  if (chunks.length > 1) {
+    const segmentExperts = Math.min(MOST_SEGMENT_EXPERTS, experts);
+    return { segments: Math.ceil(experts / Math.max(1, segmentExperts)), segmentExperts, stride };
+  }
+  return {
+    segments: clamp(2 + tokens / 1024, 3, MOST_STREAMING_SEGMENTS),
+    segmentExperts: Math.min(clamp(tokens / 32, 16, MOST_SEGMENT_EXPERTS), experts),
+    stride,
+  };
+}
+
+export const orderBytes = (bank: ExpertBank, tokens: number): number =>
+  alignUp(4 * tokens * bank.used, 16);
+
+export function scheduleBytes(bank: ExpertBank, tokens: number, tileRoutes: number): number {
+  const tiles = bank.experts + Math.ceil((tokens * bank.used) / tileRoutes);
+  return orderBytes(bank, tokens) + tiles * sizeOf("ExpertTile");
+}

@@ -1,0 +1,134 @@
+// What the host prepares for a pass: where each token stands, and its rows of the tables in the file.
+
+import { setImmediate } from "node:timers/promises";
+import { addon, type Pool } from "../backend/addon.ts";
+import type { Control } from "../backend/backend.ts";
+import { offsetOf, setUint64, sizeOf } from "../backend/structs.ts";
+import { alignUp, dataView, type HostRegion, type Pointer } from "../ops/memory.ts";
+import { MAX_WINDOW, PAGE_POSITIONS } from "../ops/native.gen.ts";
+import type { Recorder, Table } from "../ops/operations.ts";
+import { sum } from "../sizes.ts";
+import { coldRows } from "./recent-pages.ts";
+
+/** New tokens of one sequence, and what comes before them. */
+export interface Continuation {
+  readonly tokens: readonly number[];
+  /** Of the first new token. */
+  readonly position: number;
+  /** The sequence so far. Only the n-gram table looks back. */
+  readonly earlier: readonly number[];
+  /** How many tokens of the last window the recurrent state has yet to take in. */
+  readonly pending: number;
+  /** Where the sequence starts in the KV cache, and how far its state lies from the first. */
+  readonly start: number;
+  readonly stateOffset: number;
+}
+
+/** How rows come from the file: through its mapping, or with `copyFunction`, past the page cache. */
+export interface RowReader {
+  readonly pool: Pool;
+  readonly copyFunction?: number;
+}
+
+/** Rows are found for so many tokens between two turns of the event loop. */
+const TOKENS_AT_A_TIME = 2048;
+
+const tokenBytes = (table: Table): number => table.rowsPerToken * table.matrix.rowBytes;
+
+export class PassInputs {
+  private readonly places: HostRegion;
+  private readonly rows: ReadonlyMap<Table, HostRegion>;
+  private readonly placeBytes = sizeOf("Place");
+  private readonly fields = ["position", "before", "pending", "first_page", "state"].map((field) =>
+    offsetOf("Place", field),
+  );
+
+  constructor(tables: readonly Table[], { host }: Control, maxTokens: number) {
+    this.places = host.reserve(maxTokens * this.placeBytes);
+    this.rows = new Map(
+      tables.map((table) => [table, host.reserve(maxTokens * tokenBytes(table))]),
+    );
+  }
+
+  /** Gives where the places of the tokens from some token on will be. */
+  recordPlaces(recorder: Recorder, tokens: number): (first: number) => Pointer {
+    const places = recorder.input(this.places.part(0, tokens * this.placeBytes));
+    return (first) => places.part(first * this.placeBytes, this.placeBytes);
+  }
+
+  recordRows(recorder: Recorder, table: Table, first: number, tokens: number): Pointer {
+    // A transfer starts on a multiple of 16 bytes.
+    const [start, end] = [first, first + tokens].map((token) => token * tokenBytes(table));
+    const skew = start % 16;
+    const rows = recorder.input(
+      this.regionOf(table).part(start - skew, alignUp(end - start + skew, 16)),
+    );
+    return rows.part(skew, end - start);
+  }
+
+  /** The sequences' tokens follow each other. `cuts` are where a sequence's stretches start. */
+  writePlaces(sequences: readonly Continuation[], cuts: readonly number[] = []): void {
+    const view = dataView(this.places);
+    const [positionAt, beforeAt, pendingAt, pageAt, stateAt] = this.fields;
+    const starts = new Set(cuts);
+    let at = 0;
+    for (const { tokens, position, pending, start, stateOffset } of sequences) {
+      for (let i = 0, before = 0; i < tokens.length; i++, before++, at += this.placeBytes) {
+        if (starts.has(i)) before = 0;
+        view.setInt32(at + positionAt, position + i, true);
+        view.setInt32(at + beforeAt, before, true);
+        view.setInt32(at + pendingAt, i === 0 ? pending : 0, true);
+        view.setInt32(at + pageAt, start / PAGE_POSITIONS, true);
+        setUint64(view, at + stateAt, stateOffset);
+      }
+    }
+  }
+
+  async gather(
+    reader: RowReader,
+    sequences: readonly Continuation[],
+    tables: Iterable<Table> = this.rows.keys(),
+  ) {
+    const { pool, copyFunction } = reader;
+    for (const table of tables) {
+      const rows = await rowsOf(table, sequences);
+      const { data, rowBytes } = table.matrix;
+      const target = this.regionOf(table).memory.hostAddress;
+      if (copyFunction) {
+        const runs = new Float64Array(3 * rows.length);
+        rows.forEach((row, i) =>
+          runs.set([target + i * rowBytes, data.address + row * rowBytes, rowBytes], 3 * i),
+        );
+        await pool.read(runs, copyFunction);
+        continue;
+      }
+      const cold = coldRows(rows, data.address, rowBytes);
+      const gather = { target, table: data.address, rowBytes, rows, cold };
+      // A window cannot spare the trip to the pool, and has few rows that may be on a cold disk.
+      if (rows.length <= MAX_WINDOW * table.rowsPerToken) addon().gather(gather);
+      else await pool.gather(gather);
+    }
+  }
+
+  private regionOf(table: Table): HostRegion {
+    return this.rows.get(table)!;
+  }
+}
+
+async function rowsOf(table: Table, sequences: readonly Continuation[]): Promise<Float64Array> {
+  const rows = new Float64Array(
+    table.rowsPerToken * sum(sequences.map(({ tokens }) => tokens.length)),
+  );
+  let filled = 0;
+  for (const { tokens, position, earlier } of sequences) {
+    const tokenAt = (at: number): number => (at < position ? earlier[at] : tokens[at - position]);
+    const end = position + tokens.length;
+    for (let first = position; first < end; first += TOKENS_AT_A_TIME) {
+      if (first > position) await setImmediate();
+      const part = table.rows(tokenAt, first, Math.min(first + TOKENS_AT_A_TIME, end));
+      rows.set(part, filled);
+      filled += part.length;
+    }
+  }
+  return rows;
+}

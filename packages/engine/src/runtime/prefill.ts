@@ -1,0 +1,101 @@
+// Runs prefill: a prompt in large passes, in scratch memory that is taken while it is read.
+
+import type { Memory } from "@moraine/cuda-runtime";
+import { LONGEST_SHORT_PROMPT, type PrefillShape } from "../backend/backend.ts";
+import type { Continuation } from "../passes/inputs.ts";
+import type { Cut } from "../passes/passes.ts";
+import type { PrefillShapes } from "../passes/prefill-shapes.ts";
+import type { Lease } from "../supply/room.ts";
+import type { Machine } from "./machine.ts";
+
+export class Prefill {
+  private lease?: Lease;
+
+  constructor(
+    private readonly machine: Machine,
+    private readonly shapes: PrefillShapes,
+    /** Whether bringing the experts would take longer than computing a chunk of so many tokens. */
+    private readonly waitsForExperts: (chunk: number) => boolean,
+  ) {}
+
+  isShort(promptTokens: number): boolean {
+    return promptTokens <= LONGEST_SHORT_PROMPT;
+  }
+
+  /** The first pass over so many tokens. It has several chunks where one sweep for all pays. */
+  firstPass(tokens: number, short: boolean): PrefillShape {
+    const { shapes } = this;
+    const { scratchBytes } = this.machine.room;
+    const chunk = shapes.chunkIn(scratchBytes);
+    const pays = !short && tokens > chunk && this.waitsForExperts(chunk);
+    const span = pays ? shapes.spanIn(scratchBytes, tokens) : undefined;
+    return { chunks: shapes.firstPass(span ?? { chunk, count: 1 }, tokens), short };
+  }
+
+  chunkWithLogits(wanted: number, short: boolean): number {
+    return this.shapes.chunkWithLogits(this.machine.room.scratchBytes, wanted, short);
+  }
+
+  /** The scratch memory stays taken until `rest`. */
+  async read(next: Continuation, shape: PrefillShape, cuts: readonly Cut[]): Promise<void> {
+    await this.run(next, shape, cuts, false);
+  }
+
+  /** Reads one chunk, and gives each of its tokens' logits. */
+  async logits(next: Continuation, short: boolean): Promise<Float32Array> {
+    const { device, stream } = this.machine;
+    const { memory } = (await this.run(next, { chunks: [next.tokens.length], short }, [], true))!;
+    const buffer = await device.allocateHost(memory.bytes);
+    try {
+      stream.copy(buffer, memory);
+      await stream.synchronize();
+      return new Float32Array(buffer.view().slice().buffer);
+    } finally {
+      buffer.free();
+    }
+  }
+
+  rest(): void {
+    this.lease?.release();
+    this.lease = undefined;
+  }
+
+  /** Lends out up to `bytes` of the scratch, between passes. */
+  async withScratch<T>(bytes: number, use: (memory: Memory) => Promise<T>): Promise<T> {
+    const lent = Math.floor(Math.min(bytes, this.machine.room.scratchBytes) / 512) * 512;
+    try {
+      return await use(await this.scratch(lent));
+    } finally {
+      this.rest();
+    }
+  }
+
+  private async run(
+    next: Continuation,
+    shape: PrefillShape,
+    cuts: readonly Cut[],
+    withLogits: boolean,
+  ) {
+    const { machine } = this;
+    const { passes, supply } = machine;
+    const recording = passes.recordPrefill(shape, cuts, withLogits);
+    const { scratch } = recording.recorder;
+    await machine.withFiles(async () => {
+      passes.inputs.writePlaces([next], recording.starts);
+      const gathering = passes.inputs.gather(machine, [next]);
+      const taking = this.scratch(scratch.bytes);
+      await Promise.allSettled([gathering, taking]); // neither may go on after the other's failure
+      await gathering;
+      scratch.bind(await taking);
+      recording.sweep = machine.pairs?.sweep(machine.stream);
+      await supply.prefill(recording.recorder).finally(() => recording.sweep?.end());
+    });
+    return recording.logits;
+  }
+
+  private async scratch(bytes: number): Promise<Memory> {
+    if (this.lease && this.lease.memory.bytes < bytes) this.rest();
+    this.lease ??= await this.machine.room.takeScratch(bytes);
+    return this.lease.memory;
+  }
+}

@@ -1,0 +1,102 @@
+// One estimate of how fast the link, the CPU and the disk deliver experts, and the splits that follow
+// from it. It follows all three while running, since other programs can change them.
+
+import { MOST_SHARED_ROUTES } from "../backend/cuda/hand-off-memory.ts";
+import { MAX_ROUTES } from "../ops/native.gen.ts";
+
+/** The round trip through the mailbox, which the pool's own clock does not see. */
+const HAND_OFF_MICROSECONDS = 5;
+/** The pool's work is counted in reads of an expert. A request adds cold inputs and a barrier. */
+const READS_PER_REQUEST = 0.7;
+const ROUTES_PER_READ = 6;
+/** In a chunk, the link moves so many experts while the pool is started and heard from. */
+const HAND_OFF_EXPERTS = 6;
+/** Until it is measured: an ordinary SSD, in bytes a microsecond. */
+const FIRST_DISK_RATE = 2000;
+
+interface Work {
+  readonly requests: number;
+  readonly experts: number;
+  readonly routes: number;
+}
+
+const readsOf = ({ requests, experts, routes }: Work): number =>
+  READS_PER_REQUEST * requests + experts + routes / ROUTES_PER_READ;
+
+/** For each number of misses in a layer, how many to fetch so that both sides finish together. */
+export function splitMisses(fetchTime: number, readTime: number, counts: Uint8Array): void {
+  const time = (misses: number, fetched: number): number => {
+    const left = misses - fetched;
+    const work = readsOf({ requests: 1, experts: left, routes: left });
+    return Math.max(fetched * fetchTime, left > 0 ? HAND_OFF_MICROSECONDS + work * readTime : 0);
+  };
+  for (let misses = 1, fetched = 0; misses < counts.length; misses++) {
+    if (time(misses, fetched + 1) <= time(misses, fetched)) fetched++;
+    counts[misses] = fetched;
+  }
+}
+
+/** How many of a chunk's experts, with these numbers of routes, the CPU takes from the start. */
+export function splitExperts(routes: readonly number[], readsPerFetch: number): number {
+  let taken = 0;
+  for (const [i, count] of routes.entries()) {
+    const work = readsOf({ requests: 0, experts: i + 1, routes: (taken += count) });
+    const fetches = routes.length - i - HAND_OFF_EXPERTS;
+    if (work > fetches * readsPerFetch || taken > MOST_SHARED_ROUTES) return i;
+  }
+  return routes.length;
+}
+
+/** The time for a byte. The cap keeps one stall from counting for much. */
+class Pace {
+  constructor(public microseconds: number) {}
+
+  add(bytes: number, microseconds: number): void {
+    const sample = Math.min(microseconds / bytes, 4 * this.microseconds);
+    this.microseconds += (sample - this.microseconds) / 16;
+  }
+}
+
+export class Rates {
+  readonly link: Pace;
+  readonly disk = new Pace(1 / FIRST_DISK_RATE);
+  private readonly cpu: Pace;
+  private readonly counts = new Uint8Array(MAX_ROUTES + 1);
+
+  /** `linkRate` is in bytes a microsecond, and `expertBytes` is the mean. */
+  constructor(
+    linkRate: number,
+    private readonly expertBytes: number,
+  ) {
+    this.link = new Pace(1 / linkRate);
+    this.cpu = new Pace(1 / linkRate);
+    this.update();
+  }
+
+  /** How many of a layer's misses a window fetches, by their number. */
+  get fetchCounts(): Uint8Array {
+    return this.counts;
+  }
+
+  get readsPerFetch(): number {
+    return this.link.microseconds / this.cpu.microseconds;
+  }
+
+  /** With no work to measure, the CPU seems ever faster, until it gets another try. */
+  noteCpu(work: Work, microseconds: number, expertBytes = this.expertBytes): void {
+    if (work.experts > 0) this.cpu.add(readsOf(work) * expertBytes, microseconds);
+    else if (this.readsPerFetch < 1) this.cpu.add(1, 0.9 * this.cpu.microseconds);
+  }
+
+  /** Brings `fetchCounts` up to date. */
+  update(): void {
+    const { link, cpu, expertBytes } = this;
+    splitMisses(expertBytes * link.microseconds, expertBytes * cpu.microseconds, this.counts);
+  }
+
+  /** The milliseconds that the link and the CPU need for so many misses, if neither ever idles. */
+  floor(misses: number): number {
+    const bytesPerMicrosecond = 1 / this.link.microseconds + 1 / this.cpu.microseconds;
+    return (misses * this.expertBytes) / bytesPerMicrosecond / 1000;
+  }
+}
