@@ -7,7 +7,7 @@ import { createServer, type AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
-import { startChildServer, type ChildServer } from "../src/bench/child-server.ts";
+import { startMoraine, type ChildServer } from "../src/bench/harness/servers.ts";
 
 const HEADERS = ["x-session-affinity", "x-claude-code-session-id", "session-id"];
 const cleanups: (() => PromiseLike<unknown>)[] = [];
@@ -25,7 +25,7 @@ async function freePort(): Promise<number> {
 beforeAll(async () => {
   let site = await readFile(new URL("../../deploy/nginx.conf", import.meta.url), "utf8");
   for (const address of ["127.0.0.1:8081", "127.0.0.1:8082"]) {
-    const replica = await startChildServer(["--device", "cpu", "--threads", "1"]);
+    const replica = await startMoraine(["--device", "cpu", "--threads", "1"]);
     replicas.push(replica);
     cleanups.push(() => replica[Symbol.asyncDispose]());
     site = site.replace(address, new URL(replica.url).host);

@@ -4,76 +4,40 @@
 import { writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { basename } from "node:path";
-import { mean } from "../statistics.ts";
 import * as cli from "./harness/command.ts";
 import { figure, gib } from "./harness/format.ts";
-import { runFresh } from "./harness/fresh.ts";
+import { watchMemory } from "./harness/memory.ts";
+import { environmentOf, PROFILES } from "./harness/profiles.ts";
 import { progress, type Results } from "./harness/results.ts";
-import { metadataOf } from "./harness/workload.ts";
+import { startMoraine, startPeer } from "./harness/servers.ts";
+import { promptsFor } from "./harness/workload.ts";
 import { CELLS } from "./side-by-side/cells.ts";
-import { runPeer } from "./side-by-side/peer.ts";
 import { drawChart, formatTable, type Entry } from "./side-by-side/report.ts";
-import { runMoraine, TRIALS, type Sample, type Trials } from "./side-by-side/trials.ts";
+import { runTrials } from "./side-by-side/trials.ts";
 
 interface Flags extends cli.CommonFlags {
+  profile: string;
   peer?: string;
   peerFlags?: string;
   cells: string[];
   repeats: number;
-  starts: number;
   chart?: string;
 }
 
-/** One engine. Cells with the same settings share one start of it. */
-interface Contender {
-  engine: Entry["engine"];
-  settings: (cell: string) => string;
-  run: (
-    trials: Trials,
-    onSample: (sample: Sample) => void,
-  ) => Promise<Pick<Entry, "vramBytes" | "hitRate">>;
-}
+/** Without fitting, the peer starts sooner. */
+const PEER_FLAGS = "-ngl 99 -fa on -fit off -cram 0";
 
-function moraine(model: string, flags: Flags): Contender {
-  const optionsOf = (cell: string) => {
-    const { vramGib, threads = flags.threads } = CELLS[cell];
-    return { ...cli.loadOptions(flags), vramGib, threads };
-  };
-  return {
-    engine: "moraine",
-    settings: (cell) => JSON.stringify(optionsOf(cell)),
-    run(trials, onSample) {
-      const job = { model, options: optionsOf(trials.cells[0]), trials };
-      return runFresh({ module: TRIALS, run: runMoraine }, job, flags.limit, onSample);
-    },
-  };
-}
-
-async function peer(server: string, model: string, flags: Flags): Promise<Contender> {
-  const vocabularySize = ((await metadataOf(model)).get("tokenizer.ggml.tokens") as string[])
-    .length;
-  const settings = (cell: string): string => {
-    const { peerFlags, threads = flags.threads ?? availableParallelism() } = CELLS[cell];
-    return `-c ${flags.context} -t ${threads} ${peerFlags} ${flags.peerFlags ?? ""}`.trim();
-  };
-  return {
-    engine: "peer",
-    settings,
-    run(trials, onSample) {
-      const all = ["-m", model, ...settings(trials.cells[0]).split(/\s+/)];
-      const job = { server, flags: all, vocabularySize, trials, limitSeconds: flags.limit };
-      return runPeer(job, onSample);
-    },
-  };
-}
-
-/** The cells of each start. */
-function startsOf({ settings }: Contender, { cells, starts }: Flags): string[][] {
-  const shared = [...new Set(cells.map(settings))].map((each) =>
-    cells.filter((cell) => settings(cell) === each),
-  );
-  const more = cells.includes("start") ? starts - 1 : 0;
-  return [...shared, ...Array.from({ length: more }, () => ["start"])];
+/** An engine's flags for a cell. Cells with the same ones share one start. */
+function settingsOf(engine: Entry["engine"], name: string, flags: Flags): string {
+  const cell = CELLS[name];
+  const threads = cell.threads ?? flags.threads ?? PROFILES[flags.profile].threads;
+  if (engine === "moraine") {
+    const context = Math.max(flags.context, ...flags.cells.map((each) => CELLS[each].context ?? 0));
+    const budget = cell.vramGib ? ["--vram-gib", cell.vramGib] : [];
+    return [...cli.serveFlags({ ...flags, threads, context }), ...budget].join(" ");
+  }
+  const sizes = `-c ${cell.context ?? flags.context} -t ${threads ?? availableParallelism()}`;
+  return `${PEER_FLAGS} ${sizes} ${cell.peerFlags} ${flags.peerFlags ?? ""}`.trim();
 }
 
 async function measure(model: string, flags: Flags, results: Results<Entry>): Promise<void> {
@@ -81,39 +45,42 @@ async function measure(model: string, flags: Flags, results: Results<Entry>): Pr
   if (workloads.size > 1) {
     throw new Error(`these cells need different files (${[...workloads].join(", ")})`);
   }
-  const { repeats, promptTokens, decodeTokens } = flags;
-  const origin = { run: new Date().toISOString(), model: basename(model) };
-  const contenders = [moraine(model, flags)];
-  if (flags.peer) contenders.push(await peer(flags.peer, model, flags));
+  const { profile, peer } = flags;
+  const origin = { run: new Date().toISOString(), model: basename(model), profile };
+  const prompt = await promptsFor(model);
 
-  for (const contender of contenders) {
-    const { engine, settings } = contender;
-    const samples: Sample[] = [];
-    const save = (cell: string, atEnd: Partial<Entry> = {}): void => {
-      const own = samples.filter((sample) => sample.cell === cell);
-      const hitRates = own.flatMap(({ hitRate }) => hitRate ?? []);
-      const hitRate = hitRates.length > 0 ? mean(hitRates) : atEnd.hitRate;
-      results.set(`${cell} ${engine}`, {
-        ...origin,
-        cell,
-        engine,
-        settings: settings(cell),
-        values: own.map(({ value }) => value),
-        hitRate: CELLS[cell].metric === "decode" ? hitRate : undefined,
-        vramBytes: atEnd.vramBytes,
-      });
+  async function runStart(engine: Entry["engine"], settings: string, cells: string[]) {
+    const launch = { env: await environmentOf(PROFILES[profile], engine), limit: flags.limit };
+    const [words, startedAt] = [settings.split(/\s+/), performance.now()];
+    await using server = await (engine === "peer"
+      ? startPeer(peer!, ["-m", model, ...words], launch)
+      : startMoraine([model, ...words], launch));
+    const values = new Map<string, number[]>();
+    const save = (cell: string, vramBytes?: number): void => {
+      const entry = { ...origin, cell, engine, settings, values: values.get(cell)!, vramBytes };
+      results.set(`${profile} ${cell} ${engine}`, entry);
     };
-    for (const cells of startsOf(contender, flags)) {
-      await results.attempt(`${engine} ${cells.join(", ")}`, async () => {
-        const trials = { cells, repeats, promptTokens, decodeTokens, startedAt: Date.now() };
-        const atEnd = await contender.run(trials, (sample) => {
-          samples.push(sample);
-          save(sample.cell);
-          progress(`${engine} ${sample.cell}: ${figure(sample.value)}`);
-        });
-        for (const cell of cells) save(cell, atEnd);
-        progress(`${engine} has ended; peak VRAM ${gib(atEnd.vramBytes ?? 0)} GiB`);
-      });
+    const stopWatching = watchMemory(server.child.pid);
+    try {
+      const trials = { ...flags, url: server.url, cells, prompt, startedAt };
+      for await (const { cell, value } of runTrials(trials)) {
+        values.set(cell, [...(values.get(cell) ?? []), value]);
+        save(cell);
+        progress(`${engine} ${cell}: ${figure(value)}`);
+      }
+    } finally {
+      const { vramBytes } = await stopWatching();
+      for (const cell of values.keys()) save(cell, vramBytes);
+      progress(`${engine} has ended; peak VRAM ${gib(vramBytes)} GiB`);
+    }
+  }
+
+  for (const engine of peer ? (["moraine", "peer"] as const) : (["moraine"] as const)) {
+    const settingsFor = (cell: string) => settingsOf(engine, cell, flags);
+    for (const settings of new Set(flags.cells.map(settingsFor))) {
+      const cells = flags.cells.filter((cell) => settingsFor(cell) === settings);
+      const step = `${profile} ${engine} ${cells.join(", ")}`;
+      await results.attempt(step, () => runStart(engine, settings, cells));
     }
   }
 }
@@ -127,12 +94,12 @@ const NAMES = Object.keys(CELLS);
 const USUAL = NAMES.filter((cell) => CELLS[cell].workload === "q2_0");
 
 const command = cli
-  .benchCommand("side-by-side", { limit: 180 })
+  .benchCommand("side-by-side", { limit: 300 })
+  .addOption(cli.profileOption("h100"))
   .option("--peer <path>", "a llama-server; without one, Moraine runs alone")
   .option("--peer-flags <flags>", "added after each cell's own")
   .option("--cells <list>", `of ${NAMES.join(", ")}`, cli.someOf(NAMES), USUAL)
   .option("--repeats <n>", "requests in each cell", cli.count, 3)
-  .option("--starts <n>", "of each engine in the start cell", cli.count, 1)
   .option("--chart <file>", "write the chart as SVG");
 
 cli.runIfMain(import.meta.url, { command, measure, report });

@@ -1,13 +1,13 @@
 // Loads `moraine serve` with mixed requests from many clients, and cuts a third of them off.
 // Fails if one hangs or gets a wrong text, if memory grows, or if /health is slow.
 
-import { fork } from "node:child_process";
-import { on, once } from "node:events";
+import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
 import { median } from "../statistics.ts";
-import { startChildServer } from "./child-server.ts";
 import { filler, seeded } from "./filler.ts";
+import { watchHealth } from "./harness/client.ts";
+import { startMoraine } from "./harness/servers.ts";
 import { SoakRequests, type Probe } from "./soak-requests.ts";
 
 const HANG_MILLISECONDS = 120_000;
@@ -31,7 +31,7 @@ const flags = program.opts<{
   seed: string;
 }>();
 
-await using server = await startChildServer(program.args);
+await using server = await startMoraine(program.args);
 const get = (path: string): Promise<Response> => fetch(server.url + path);
 
 async function metric(name: string): Promise<number> {
@@ -111,18 +111,12 @@ async function client(): Promise<void> {
   }
 }
 
-const watcher = fork(new URL("health-watch.ts", import.meta.url), [server.url]);
-const watched = on(watcher, "message", { close: ["disconnect"] });
-await watched.next();
-
+const stopWatching = await watchHealth(server.url);
 const began = performance.now();
 await Promise.all(Array.from({ length: flags.clients }, client));
 const seconds = (performance.now() - began) / 1000;
 
-if (watcher.connected) watcher.send("stop");
-const [healthTimes = [Infinity]] = ((await watched.next()).value ?? []) as [number[]?];
-watcher.kill();
-
+const healthTimes = await stopWatching();
 await sleep(1000);
 if ((await metric("requests_running")) !== 0) faults.push("a request still runs with no client");
 

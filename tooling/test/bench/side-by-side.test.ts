@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Results } from "../../src/bench/harness/results.ts";
-import { runPeer, type PeerJob } from "../../src/bench/side-by-side/peer.ts";
+import { startPeer } from "../../src/bench/harness/servers.ts";
 import { drawChart, formatTable, type Entry } from "../../src/bench/side-by-side/report.ts";
 import { bench, ON_CPU, useFolder } from "./fixture.ts";
 
@@ -15,24 +15,22 @@ test("cells with the same settings share a start, and both engines fill the tabl
   const { status, stdout, stderr } = bench("side-by-side", model, flags, MOCK, ...files);
   expect(status).toBe(0);
   expect(stderr.match(/\w+(?= has ended)/g)).toEqual(["moraine", "peer", "peer"]);
-  expect(stdout).toMatch(/Decode, 12 GiB \| .*\) \| 10.0 \(10.0–10.0\) \| .*% \/ 75.0% /);
-  expect(stdout).toMatch(/Prompt of 256, 12 GiB \| .*\) \| 4,096 /);
+  expect(stdout).toMatch(/H100 \| Decode \| .*\) \| .*\) \| [\d.]+× /);
+  expect(stdout).toMatch(/H100 \| Prompt of 256 \| .*\) \| .*\) \| [\d.]+× /);
   expect(readFileSync(path("a.svg"), "utf8")).toContain("Start to first token");
   expect(new Results("side-by-side", { merge: [path("a.json")] }).entries).toHaveLength(6);
 });
 
-test.for<[string, Partial<PeerJob>, RegExp]>([
-  ["is missing", { server: path("absent") }, /ENOENT/],
-  ["refuses a flag", { flags: ["--fast"] }, /ended with 1\s+error: invalid argument: --fast/],
-  ["refuses a request", { flags: ["-c", "9"] }, /status 400.*context size/],
-  ["is too slow", { limitSeconds: 0.01 }, /not finished after/],
-])("a peer that %s fails with the cause", async ([, change, cause]) => {
-  const trials = { cells: ["start"], repeats: 1, promptTokens: 1, decodeTokens: 1, startedAt: 0 };
-  const job = { server: MOCK, flags: [], vocabularySize: 512, trials, limitSeconds: 60 };
-  await expect(runPeer({ ...job, ...change }, () => {})).rejects.toThrow(cause);
+test.for([
+  ["is missing", path("absent"), [], 60, /ENOENT/],
+  ["refuses a flag", MOCK, ["--fast"], 60, /ended with 1\s+error: invalid argument: --fast/],
+  ["is too slow", MOCK, [], 0.001, /ended with SIGKILL/],
+] as const)("a peer that %s fails with the cause", async ([, server, flags, limit, cause]) => {
+  await expect(startPeer(server, flags, { limit })).rejects.toThrow(cause);
 });
 
 const entry = (cell: string, engine: Entry["engine"], values: number[], more = {}): Entry => ({
+  profile: "h100",
   cell,
   engine,
   values,
@@ -42,7 +40,7 @@ const entry = (cell: string, engine: Entry["engine"], values: number[], more = {
   ...more,
 });
 
-test("the table marks a miss, a budget exceeded and figures of different runs", () => {
+test("the table marks a budget exceeded and figures of different runs", () => {
   const entries = [
     entry("decode-12", "moraine", [100, 200], { run: "second", vramBytes: 13 * 2 ** 30 }),
     entry("decode-12", "peer", [60]),
@@ -51,9 +49,9 @@ test("the table marks a miss, a budget exceeded and figures of different runs", 
     entry("start", "peer", [30]),
   ];
   expect(formatTable(entries)[0].split("\n").slice(2)).toEqual([
-    "| Decode, 12 GiB | 150 (100–200) | 60.0 | 2.50× † | 3× | **no** | – / – | 13.00 (over) / – |",
-    "| Decode, 24 GiB | 300 | – |  | 2.5× |  | – / – | – / – |",
-    "| Start to first token, 12 GiB | 5.0 s | 30.0 s | 6.00× | 3× | yes | – / – | – / – |",
+    "| H100 | Decode | 150 (100–200) | 60.0 | 2.50× † | 13.00 (over) / – |",
+    "| H100 | Decode, 24 GiB | 300 | – |  | – / – |",
+    "| H100 | Start to first token | 5.00 s | 30.0 s | 6.00× | – / – |",
   ]);
   expect(drawChart(entries)).not.toContain("24 GiB");
   expect(drawChart(entries)).toContain("† The two engines");

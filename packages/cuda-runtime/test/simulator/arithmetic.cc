@@ -162,6 +162,7 @@ void add_floats(InstructionSet& set) {
   set["sqrt.f32"] = lanewise([](T a) { return std::sqrt(a); });
   set["rsqrt.f32"] = lanewise([](T a) { return 1 / std::sqrt(a); });
   set["ex2.f32"] = lanewise([](T a) { return std::exp2(a); });
+  set["ex2.ftz.f32"] = set["ex2.f32"];
   set["add.rz.f32"] = lanewise([](T a, T b) {
     return std::fabs(a + b) > std::fabs(double{a} + b) ? std::nextafter(a + b, 0.0f) : a + b;
   });

@@ -69,12 +69,48 @@ void count_in_block(Warp& warp, const Instruction& in) {
 }
 
 /** Four 8 × 8 pieces. Lanes 8i to 8i + 7 name the rows of piece i; four lanes share out a row. */
+template <bool kTransposed>
 void load_matrices(Warp& warp, const Instruction& in) {
-  uint32_t words[4][kLanes];
+  uint16_t rows[kLanes][8];
   for (int row = 0; row < kLanes; ++row) {
-    std::memcpy(&words[row / 8][row % 8 * 4], warp.locate(in.space, in.operands[4], row, 16), 16);
+    std::memcpy(rows[row], warp.locate(in.space, in.operands[4], row, 16), 16);
   }
-  for (int i = 0; i < 4; ++i) std::ranges::copy(words[i], warp.write(in.operands[i]).begin());
+  for (int i = 0; i < 4; ++i) {
+    const auto entry = [&](int row, int column) {
+      return kTransposed ? rows[8 * i + column][row] : rows[8 * i + row][column];
+    };
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int row = lane / 4, column = lane % 4 * 2;
+      warp.write(in.operands[i])[lane] = pair_of(entry(row, column), entry(row, column + 1));
+    }
+  }
+}
+
+/** d = a · b + c in signed bytes, at 16 × 8 × kDepth. A register has four depths of its lane. */
+template <int kDepth>
+void multiply_bytes(Warp& warp, const Instruction& in) {
+  if (warp.active != kAllLanes) throw Fault("a matrix product in part of a warp");
+  constexpr int kHalves = kDepth / 16;
+  int8_t a[16][kDepth], b[8][kDepth];
+  const auto gather = [&](int operand, int8_t (*rows)[kDepth], int half) {
+    const Lanes& words = warp.read(in.operands[operand]);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      std::memcpy(&rows[lane / 4][16 * half + lane % 4 * 4], &words[lane], 4);
+    }
+  };
+  for (int i = 0; i < 2 * kHalves; ++i) gather(4 + i, a + i % 2 * 8, i / 2);
+  for (int i = 0; i < kHalves; ++i) gather(4 + 2 * kHalves + i, b, i);
+  Lanes d[4];
+  for (int i = 0; i < 4; ++i) {
+    const Lanes& c = warp.read(in.operands[4 + 3 * kHalves + i]);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int8_t *row = a[i / 2 * 8 + lane / 4], *column = b[lane % 4 * 2 + i % 2];
+      int32_t dot = 0;
+      for (int k = 0; k < kDepth; ++k) dot += row[k] * column[k];
+      d[i][lane] = static_cast<uint32_t>(c[lane] + dot);
+    }
+  }
+  for (int i = 0; i < 4; ++i) warp.write(in.operands[i]) = d[i];
 }
 
 /** d = a · b + c at 16 × 8 × 16, with operands d[4], a[4], b[2] and c[4]. */
@@ -127,7 +163,10 @@ void add_cooperation(InstructionSet& set) {
   set["redux.add.s32"] = reduction([](uint32_t a, uint32_t b) { return a + b; });
   set["redux.min.u32"] = reduction([](uint32_t a, uint32_t b) { return a < b ? a : b; });
   set["redux.max.u32"] = reduction([](uint32_t a, uint32_t b) { return a > b ? a : b; });
-  set["ldmatrix.m8n8.x4.b16"] = {load_matrices, kOfWarp};
+  set["ldmatrix.m8n8.x4.b16"] = {load_matrices<false>, kOfWarp};
+  set["ldmatrix.m8n8.x4.trans.b16"] = {load_matrices<true>, kOfWarp};
+  set["mma.m16n8k16.row.col.s32.s8.s8.s32"] = {multiply_bytes<16>, kOfWarp};
+  set["mma.m16n8k32.row.col.s32.s8.s8.s32"] = {multiply_bytes<32>, kOfWarp};
   set["mma.m16n8k16.row.col.f32.f16.f16.f32"] = {multiply_matrices<from_half>, kOfWarp};
   set["mma.m16n8k16.row.col.f32.bf16.bf16.f32"] = {multiply_matrices<from_bf16>, kOfWarp};
   set["bar"] = {nothing, kBarrier};

@@ -33,7 +33,8 @@ Napi::Object describeConstants(Napi::Env env) {
   SHARE(kMaxWindow), SHARE(kMaxStreams), SHARE(kMaxProjections), SHARE(kPagePositions);
   SHARE(kKvF32), SHARE(kKvF16), SHARE(kKv8), SHARE(kBuckets), SHARE(kBucketDepth), SHARE(kGroup);
   SHARE(kMaxExperts), SHARE(kMaxUsed), SHARE(kMaxRoutes), SHARE(kMaxSpares);
-  SHARE(kMaxSpareBuffers), SHARE(kWindowSplits), SHARE(kLongTileRoutes), SHARE(kShortTileRoutes);
+  SHARE(kMaxSpareBuffers), SHARE(kWindowSplits), SHARE(kProjectWarps), SHARE(kTileSide);
+  SHARE(kTileBytes), SHARE(kFlashRows), SHARE(kFlashKeys);
 #undef SHARE
   return all;
 }

@@ -1,11 +1,20 @@
 // The arithmetic that makes an expert give the same bits on the CPU and on the GPU. Both sides are
 // compiled without contraction, so every rounding is the one written here.
 //
-// A row's dot product with an input x:
-//  1. For block formats, x is rounded to 8 bits in groups of 32, by `groupScale` and `roundTo8`.
-//  2. The row is a list of parts, in the order of its slices (formats.h). Part n is added to
+// For block formats, an input x is first rounded to 8 bits in groups of 32, by `groupScale` and
+// `roundTo8`. A row's dot product with it has one of two orders.
+//
+// The wide order suits few tokens, whose rows are shared out among lanes. Windows have it.
+//  1. The row is a list of parts, in the order of its slices (formats.h). Part n is added to
 //     running sum n mod kRunningSums, in order: by `addRun`, or for a float by one fmaf.
-//  3. The sums are joined as a tree of neighbours: ((s0 + s1) + (s2 + s3)) + ...
+//  2. The sums are joined as a tree of neighbours: ((s0 + s1) + (s2 + s3)) + ...
+//
+// The serial order suits tensor cores, which hold one sum for each of many rows and tokens. A GPU's
+// prompts have it, for block formats. From the first column on, the weights under each scale give
+//   sum = fmaf(their scale, the input's scale * their integer dot product, sum)
+// and with a minimum then sum = fmaf(it, total, sum), where the total adds up, for each of their
+// runs, the input's scale * the sum of its codes.
+//
 // An expert is down · (silu(gate · x) * (up · x)), with the `silu` below.
 //
 // No step may turn a NaN or an infinity into a number, or damaged weights would give fluent text.
@@ -19,8 +28,11 @@ namespace moraine {
 constexpr int kGroup = 32;
 constexpr int kRunningSums = 16;
 
+/** A scale has two bits to spare, so that three times it is exact too. See block_product.cuh. */
+SHARED float shortened(float scale) { return floatFromBits(bitsOf(scale) & ~3u); }
+
 /** What a group's codes are multiplied by, given its largest magnitude. */
-SHARED float groupScale(float largest) { return largest / 127.0f; }
+SHARED float groupScale(float largest) { return shortened(largest / 127.0f); }
 
 /** What its values are multiplied by. A group too small for that to be finite becomes zeros. */
 SHARED float groupInverse(float largest) { return largest > 0x1p-100f ? 127.0f / largest : 0.0f; }

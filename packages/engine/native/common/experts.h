@@ -116,7 +116,7 @@ struct HandOff {
 };
 REFLECT(HandOff, mailbox, inputs, outputs, wait_milliseconds);
 
-/** The CPU's share of a prefill chunk: outputs[i] belongs to misses[i]. */
+/** The CPU's share of a prefill chunk, in the serial order: outputs[i] belongs to misses[i]. */
 struct MissedExpertsArgs {
   const float* x;
   ExpertBank bank;

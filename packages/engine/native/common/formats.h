@@ -134,6 +134,9 @@ struct PlanarFormat : BlockFormat<256, kBytes, kPlanes, kHasMin> {
   static SHARED int start(int slice, int part) {
     return 32 * (slice / 2 * kPlanes + part) + slice % 2 * 16;
   }
+  static SHARED unsigned partOfRun(unsigned n) {
+    return (n / (2 * kPlanes) * 2 + n % 2) * kPlanes + n / 2 % kPlanes;
+  }
 };
 
 struct Q2_K : PlanarFormat<84, 4, true> {
@@ -242,6 +245,13 @@ SHARED void withFormat(int id, Body&& body) {
 #undef MORAINE_CASE
   }
 }
+
+template <class Format, class... Formats>
+constexpr bool kIsOneOf = ((kFormatId<Format> == kFormatId<Formats>) || ...);
+
+/** Whether each run has a scale of its own. Otherwise the two runs of a group share one. */
+template <class Format>
+constexpr bool kScalesRuns = kIsOneOf<Format, Q2_K, Q3_K, Q6_K, IQ1_M, IQ2_XS, IQ2_S>;
 
 SHARED bool isFloatFormat(int id) {
   return id == kFormatId<F32> || id == kFormatId<F16> || id == kFormatId<BF16>;

@@ -24,6 +24,7 @@ struct Words {
 #ifdef __CUDACC__
 
 SHARED float floatFromBits(uint32_t bits) { return __uint_as_float(bits); }
+SHARED uint32_t bitsOf(float value) { return __float_as_uint(value); }
 SHARED float floatFromHalf(uint32_t bits) { return __half2float(__ushort_as_half(bits)); }
 SHARED uint32_t load16(const uint8_t* p) { return *reinterpret_cast<const uint16_t*>(p); }
 SHARED uint32_t pickBytes(uint32_t low, uint32_t high, uint32_t nibbles) {
@@ -69,6 +70,12 @@ SHARED float floatFromBits(uint32_t bits) {
   float value;
   memcpy(&value, &bits, sizeof value);
   return value;
+}
+
+SHARED uint32_t bitsOf(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
 }
 
 /** The half in the low 16 bits. */

@@ -16,7 +16,7 @@ struct Run {
  * The shape of a block format. A block is cut into slices, each a few runs (its parts) whose codes
  * share bytes, so that whoever takes a slice loads those bytes once. A format adds:
  *   static Run decode(const uint8_t* block, int slice, int part);
- * and its own `start` if a slice's runs are not neighbours.
+ * and its own `start` and `partOfRun` if a slice's runs are not neighbours.
  */
 template <int kBlockWeights, int kBlockBytes, int kSliceParts, bool kWithMin = false>
 struct BlockFormat {
@@ -29,6 +29,9 @@ struct BlockFormat {
 
   /** The index in the block of a run's first weight. */
   static SHARED int start(int slice, int part) { return 16 * (slice * kParts + part); }
+
+  /** The inverse: which of a row's parts, counted slice by slice, its nth run of weights is. */
+  static SHARED unsigned partOfRun(unsigned n) { return n; }
 };
 
 constexpr uint32_t kEachByte = 0x01010101;

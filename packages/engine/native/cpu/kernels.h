@@ -16,6 +16,9 @@ namespace moraine::cpu {
  */
 constexpr int kPrefetchDistance = 3072;
 
+/** Of exact.h. */
+enum class Order { kWide, kSerial };
+
 /** One token's part in a product: `out[row]` receives that row times the prepared input. */
 struct Use {
   const uint8_t* input;
@@ -51,9 +54,9 @@ struct Kernels {
   void (*run)(const Operation& operation, Team& team);
   /** Writes x in the form that suits the matrix's format, to memory that is aligned to a line. */
   void (*prepare)(const Matrix& matrix, const float* x, uint8_t* input);
-  void (*multiply)(const Matrix& matrix, Range rows, Uses uses);
+  void (*multiply)(const Matrix& matrix, Range rows, Uses uses, Order order);
   /** Leaves silu(gate · x) * (up · x) in the outputs of `gates`; those of `ups` are scratch. */
-  void (*activate)(const Expert& expert, Range rows, Uses gates, Uses ups);
+  void (*activate)(const Expert& expert, Range rows, Uses gates, Uses ups, Order order);
 };
 
 /** Those that this processor can run, best first. */

@@ -143,7 +143,7 @@ class MissServer::Request {
       for (int i = 0; i < misses.size(); ++i) prepareInput(i, misses.begin + i);
     }
     const size_t count = misses.size();
-    server_.kernels_.activate(expert_, rows, {uses_, count}, {up_uses_, count});
+    server_.kernels_.activate(expert_, rows, {uses_, count}, {up_uses_, count}, Order::kWide);
   }
 
   void prepareInput(int use, int miss) {
@@ -189,7 +189,8 @@ class MissServer::Request {
       prefetch(rowOf(expert_.down.data, rows.begin, expert_.down.row_bytes), kPrefetchDistance);
       for (int i = 0; i < misses.size(); ++i) prepareHidden(i, misses.begin + i);
     }
-    server_.kernels_.multiply(expert_.down, rows, {uses_, static_cast<size_t>(misses.size())});
+    server_.kernels_.multiply(expert_.down, rows, {uses_, static_cast<size_t>(misses.size())},
+                              Order::kWide);
   }
 
   void prepareHidden(int use, int miss) {

@@ -35,6 +35,11 @@ struct Visible {
   }
 };
 
+/** How many splits a token uses: one more round for each 4,096 positions, while there are any. */
+SHARED int splitsFor(const AttentionLaunch& a, int positions) {
+  return min(a.splits, ceilDiv(positions, 4096) * kWindowSplits);
+}
+
 /** The running softmax of rows g (0) and g + 8 (1). */
 template <int kWidth>
 struct RunningSoftmax {
@@ -101,6 +106,8 @@ SHARED void attend(const AttentionLaunch& a) {
   const int group = op.heads / op.kv_heads;
   const Visible visible(a, token);
   const int first_page = op.places[a.first + token].first_page;
+  const int splits = splitsFor(a, visible.count);
+  if (split >= splits) return;
   awaitInputs();
   int upcoming = visible[16 * split + laneId() % 16];
   uint4(*queries)[kWidth / 32][32] = reinterpret_cast<uint4(*)[kWidth / 32][32]>(dynamicShared());
@@ -113,8 +120,8 @@ SHARED void attend(const AttentionLaunch& a) {
   }
   closeCopyGroup();
   // With several splits a warp has few positions, which are cold: it asks for them all at once.
-  for (int first = 16 * split; a.splits > 1 && first < min(visible.count, 64 * a.splits);
-       first += 16 * a.splits) {
+  for (int first = 16 * split; splits > 1 && first < min(visible.count, 64 * splits);
+       first += 16 * splits) {
     const VectorCache& cache = laneId() < 16 ? op.keys : op.values;
     const uint8_t* vector = vectorAt(cache, first_page, visible[first + laneId() % 16], kv_head);
     for (int i = 0; i < cache.head_bytes; i += 64) prefetchLine(vector + i);
@@ -122,9 +129,9 @@ SHARED void attend(const AttentionLaunch& a) {
 
   RunningSoftmax<kWidth> softmax;
   awaitCopyGroups<0>();
-  for (int first = 16 * split; first < visible.count; first += 16 * a.splits) {
+  for (int first = 16 * split; first < visible.count; first += 16 * splits) {
     const int own = upcoming;
-    upcoming = visible[first + 16 * a.splits + laneId() % 16];
+    upcoming = visible[first + 16 * splits + laneId() % 16];
     const auto vector = [&](const VectorCache& cache, int i) -> const uint8_t* {
       return vectorAt(cache, first_page, __shfl_sync(kAllLanes, own, i), kv_head);
     };
@@ -186,7 +193,7 @@ KERNEL(attention_finish, AttentionLaunch, 256) {
 }
 
 /**
- * out, from kWindowSplits splits. Grid: tokens × heads × groups of 64 entries. Half a warp takes
+ * out, from rounds of splits. Grid: tokens × heads × groups of 64 entries. Half a warp takes
  * those entries of four splits.
  */
 KERNEL(attention_merge, AttentionLaunch, 4 * kWindowSplits) {
@@ -194,20 +201,29 @@ KERNEL(attention_merge, AttentionLaunch, 4 * kWindowSplits) {
   const unsigned groups = a.op.width / 64, row = blockIdx.x / groups;
   const int i = blockIdx.x % groups * 64 + threadIdx.x % 16 * 4, first = threadIdx.x / 16 * 4;
   const int token = row / a.op.heads, head = row % a.op.heads;
-  const float* totals = a.totals + 2 * kWindowSplits * row;
-  const float* partials = rowOf(a.partials, kWindowSplits * row + first, a.op.width) + i;
+  const int splits = splitsFor(a, Visible(a, token).count);
+  const float* totals = a.totals + 2 * a.splits * row;
+  const float* partials = rowOf(a.partials, a.splits * row + first, a.op.width) + i;
   awaitInputs();
-  float4 parts[4];
-  UNROLL for (int j = 0; j < 4; ++j) parts[j] = load4(partials + j * a.op.width);
-  const float4 two = load4(totals + 4 * laneId());  // each warp weighs all splits, two to a lane
-  const float largest = valueOfKey(__reduce_max_sync(kAllLanes, orderedKey(fmaxf(two.x, two.z))));
-  const float fades[2] = {__expf(two.x - largest), __expf(two.z - largest)};
   float4 sum{};
-  UNROLL for (int j = 0; j < 4; ++j) {
-    sum = fma4(parts[j], __shfl_sync(kAllLanes, fades[j % 2], (first + j) / 2), sum);
+  float largest = -INFINITY, total = 0.0f;
+#pragma unroll 1
+  for (int done = 0; done < splits; done += kWindowSplits) {
+    float4 parts[4];
+    UNROLL for (int j = 0; j < 4; ++j) parts[j] = load4(partials + (done + j) * a.op.width);
+    // Each warp weighs all of the round's splits, two to a lane.
+    const float4 two = load4(totals + 2 * done + 4 * laneId());
+    const uint32_t key = orderedKey(fmaxf(largest, fmaxf(two.x, two.z)));
+    const float top = valueOfKey(__reduce_max_sync(kAllLanes, key)), fade = __expf(largest - top);
+    const float fades[2] = {__expf(two.x - top), __expf(two.z - top)};
+    sum = sum * fade;
+    UNROLL for (int j = 0; j < 4; ++j) {
+      sum = fma4(parts[j], __shfl_sync(kAllLanes, fades[j % 2], (first + j) / 2), sum);
+    }
+    total = fmaf(total, fade, laneSum(fmaf(two.y, fades[0], two.w * fades[1])));
+    largest = top;
   }
   sums[threadIdx.x / 16][threadIdx.x % 16] = sum;
-  const float total = laneSum(fmaf(two.y, fades[0], two.w * fades[1]));
   __syncthreads();
   if (warpId() > 0) return;
   UNROLL for (int j = 1; j < kWindowSplits / 4; ++j) sum = fma4(sums[j][laneId() % 16], 1.0f, sum);

@@ -29,11 +29,6 @@ KERNEL(embed, EmbedArgs, 256) {
   }
 }
 
-SHARED uint4 packEight(float4 low, float4 high) {
-  return {packBf16(low.x, low.y), packBf16(low.z, low.w), packBf16(high.x, high.y),
-          packBf16(high.z, high.w)};
-}
-
 /** Any matrix as BF16. Grid: a thread for each 64 columns of each row. */
 KERNEL(weights_to_bf16, ConvertArgs, 256) {
   awaitInputs();

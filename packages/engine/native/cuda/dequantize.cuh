@@ -11,6 +11,7 @@ template <class Format>
 struct FloatSlice {
   uint4 stored[Format::kBytes / 16];
 
+  FloatSlice() = default;
   SHARED explicit FloatSlice(const void* slice, bool present = true) {
     UNROLL for (int i = 0; i < Format::kBytes / 16; ++i) {
       stored[i] = present ? static_cast<const uint4*>(slice)[i] : uint4{};
@@ -19,6 +20,9 @@ struct FloatSlice {
 
   SHARED float operator[](int i) const {
     return Format::value(reinterpret_cast<const uint8_t*>(stored), i);
+  }
+  SHARED float4 four(int i) const {
+    return {(*this)[i], (*this)[i + 1], (*this)[i + 2], (*this)[i + 3]};
   }
 };
 

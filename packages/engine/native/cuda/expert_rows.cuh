@@ -3,15 +3,15 @@
 #pragma once
 
 #include "row_dot.cuh"
+#include "tile_loader.cuh"
 
 namespace moraine {
 
 constexpr int kMostThreads = 256;
 
-template <int kTokens, class RowFor>
-SHARED void stage(const TiledPart& part, const Activations& x, RowFor rowFor) {
+SHARED void stage(const TiledPart& part, const Activations& x, int row) {
   withFormat(part.matrix.format, [&]<class Format>(Format) {
-    StagedInput<Format, kTokens>(part.matrix.columns, part.input_at).stageRows(x, rowFor);
+    StagedInput<Format>(part.matrix.columns, part.input_at).stage(x, row);
   });
 }
 
@@ -29,15 +29,16 @@ class Rows {
   SHARED void load(const uint8_t* block) {
     const uint8_t* source = (block ? block + part_.offset : part_.matrix.data) + offset();
     skew_ = skewOf(source);
-    if (count_ > 0) loader_.load(dynamicShared() + room_, source, count_ * rowBytes());
-    loader_.close();
+    if (count_ <= 0) return;
+    copier_.copy(dynamicShared() + room_, source - skew_, Pieces(skew_, count_ * rowBytes()));
   }
 
   /** Waits for the rows, and sends them on to `keep`. Two warps may both write a boundary's piece.
    */
   SHARED void await(uint8_t* keep = nullptr) {
-    loader_.await();
-    if (!keep || count_ <= 0) return;
+    if (count_ <= 0) return;
+    copier_.await();
+    if (!keep) return;
     uint8_t* const line = keep + part_.offset + offset() - skew_;
     Pieces(skew_, count_ * rowBytes()).forEach([&](int i) {
       __stcs(reinterpret_cast<uint4*>(line + i),
@@ -45,20 +46,18 @@ class Rows {
     });
   }
 
-  /** Calls take(token, row of the part, its product with the staged input), once for each. */
-  template <int kTokens, class Take>
+  /** Calls take(row of the part, its product with the staged input), once for each. */
+  template <class Take>
   SHARED void multiply(Take take) const {
     const uint8_t* rows = dynamicShared() + room_ + skew_;
     withFormat(part_.matrix.format, [&]<class Format>(Format) {
-      const StagedInput<Format, kTokens> input(part_.matrix.columns, part_.input_at);
+      const StagedInput<Format> input(part_.matrix.columns, part_.input_at);
       const Team team{max(kExactLanes<Format>, part_.least_lanes)};
 #pragma unroll 1
       for (int done = 0; done < count_; done += team.rows) {
         const int row = done + team.row;
-        float results[kTokens];
-        rowDot<Format::kParts>(results, rows + min(row, count_ - 1) * rowBytes(), team, input);
-        if (row >= count_ || team.member > 0) continue;
-        UNROLL for (int t = 0; t < kTokens; ++t) take(t, first_ + row, results[t]);
+        const float result = rowDot(rows + min(row, count_ - 1) * rowBytes(), team, input);
+        if (row < count_ && team.member == 0) take(first_ + row, result);
       }
     });
   }
@@ -72,11 +71,10 @@ class Rows {
   const int first_;
   const int count_;
   int skew_ = 0;
-  Loader<> loader_;
+  Copier copier_;
 };
 
 /** A block's entries of silu(gate · x) * (up · x). Its warps take the two matrices in turn. */
-template <int kTokens>
 class HiddenRows : public Rows {
  public:
   SHARED HiddenRows(const TiledExpert& expert, int number)
@@ -87,24 +85,22 @@ class HiddenRows : public Rows {
         first_(number * entries_) {}
 
   /** Ends with a barrier. */
-  template <class RowFor>
-  SHARED void stage(const Activations& x, RowFor rowFor) const {
+  SHARED void stage(const Activations& x, int row) const {
 #pragma unroll 1
     for (int i = expert_.gate.input_at == expert_.up.input_at; i < 2; ++i) {
-      moraine::stage<kTokens>(i ? expert_.up : expert_.gate, x, rowFor);
+      moraine::stage(i ? expert_.up : expert_.gate, x, row);
     }
     __syncthreads();
   }
 
-  /** Writes them for the first `tokens`, to the rows of `hidden` from `first_row`. */
-  SHARED void activate(int first_row, int tokens) const {
-    __shared__ float products[2][kTokens][32];
-    multiply<kTokens>([&](int t, int row, float sum) { products[isUp()][t][row - first_] = sum; });
+  /** Writes them to a row of `hidden`. */
+  SHARED void activate(int hidden_row) const {
+    __shared__ float products[2][32];
+    multiply([&](int row, float sum) { products[isUp()][row - first_] = sum; });
     __syncthreads();
-    const int t = warpId(), i = laneId(), width = expert_.up.matrix.rows;
-    if (t >= tokens || i >= min(entries_, width - first_)) return;
-    const float value = silu(products[0][t][i]) * products[1][t][i];
-    storeActivation(expert_.hidden, first_row + t, first_ + i, value);
+    const int i = threadIdx.x;
+    if (i >= min(entries_, expert_.up.matrix.rows - first_)) return;
+    storeActivation(expert_.hidden, hidden_row, first_ + i, silu(products[0][i]) * products[1][i]);
   }
 
  private:

@@ -44,9 +44,8 @@ struct Work {
  */
 KERNEL(experts_up, ExpertsWindowLaunch, kMostThreads, 4) {
   const Work work(a, a.shared.up.blocks, a.routed.up.blocks);
-  HiddenRows<1> rows(work.expert(), work.number);
-  const auto stageFor = [&](int route) { rows.stage(a.x, [&](int) { return work.token(route); }); };
-  stageFor(work.route);
+  HiddenRows rows(work.expert(), work.number);
+  rows.stage(a.x, work.token(work.route));
   if (!work.is_shared) awaitPreviousKernel();
   releaseNextKernel();
 
@@ -55,9 +54,9 @@ KERNEL(experts_up, ExpertsWindowLaunch, kMostThreads, 4) {
   rows.load(job.source);
   rows.await(job.keep);
   for (int route = work.route;;) {
-    rows.activate(work.hiddenRow(route), 1);
+    rows.activate(work.hiddenRow(route));
     if ((route = work.after(route, job)) < 0) return;
-    stageFor(route);
+    rows.stage(a.x, work.token(route));
   }
 }
 
@@ -76,11 +75,11 @@ KERNEL(experts_down, ExpertsWindowLaunch, kMostThreads, 4) {
   awaitInputs();
 
   for (int route = work.route; route >= 0;) {
-    stage<1>(down, work.expert().hidden, [&](int) { return work.hiddenRow(route); });
+    stage(down, work.expert().hidden, work.hiddenRow(route));
     __syncthreads();
     if (route == work.route) rows.await(job.keep);
     float* output = rowOf(a.outputs, route, down.matrix.rows);
-    rows.multiply<1>([&](int, int row, float result) { output[row] = result; });
+    rows.multiply([&](int row, float result) { output[row] = result; });
     if ((route = work.after(route, job)) >= 0) __syncthreads();
   }
 }

@@ -1,6 +1,6 @@
 // outs[m][t, r] = row r of matrix m · x[t], in BF16 on tensor cores, summed in F32.
-// Grid: (the row tiles of all matrices, token tiles). A tile is 128 × 128, a quarter to a warp.
-// Depth is never split between blocks, so a token's sums do not depend on its neighbours.
+// Grid: (the row tiles of all matrices, token tiles, parts). A tile is 128 × 128, a quarter to a
+// warp. Each part takes an equal share of the columns, and has its own outs after the last one's.
 
 #include "mma.cuh"
 
@@ -11,34 +11,27 @@ constexpr int kTile = 128;
 constexpr int kDepth = 64;
 constexpr int kStages = 3;
 
-/** 128 rows of 64 depths, in chunks of eight. Chunks are shuffled by row to spread the banks. */
-struct Panel {
-  uint4 chunks[kTile][kDepth / 8];
-
-  SHARED uint4* at(int row, int chunk) { return &chunks[row][chunk ^ (row % 8)]; }
-
-  SHARED void load(const uint16_t* source, int rows, int columns, int depth) {
+struct Operand : Panel<kTile, kDepth / 8> {
+  SHARED void load(const uint16_t* source, int rows, int columns, int depth, int end) {
     const int chunk = threadIdx.x % 8, column = depth + 8 * chunk;
     UNROLL for (int i = 0; i < kTile; i += kThreads / 8) {
       const int row = i + threadIdx.x / 8;
-      const bool present = row < rows && column < columns;
+      const bool present = row < rows && column < end;
       copyAsync(at(row, chunk), source + (present ? row * columns + column : 0), present);
     }
   }
 };
 
 struct Stage {
-  Panel x;
-  Panel weights;
+  Operand x;
+  Operand weights;
 };
 
 SHARED void multiplyStage(float (&sums)[4][8][4], Stage& stage) {
   const int lane = laneId(), token = warpId() / 2 * 64, row = warpId() % 2 * 64;
   UNROLL for (int chunk = 0; chunk < kDepth / 8; chunk += 2) {
     uint4 x[4];
-    UNROLL for (int i = 0; i < 4; ++i) {
-      x[i] = loadPieces(stage.x.at(token + 16 * i + lane % 16, chunk + lane / 16));
-    }
+    UNROLL for (int i = 0; i < 4; ++i) x[i] = stage.x.left(token + 16 * i, chunk);
     UNROLL for (int j = 0; j < 4; ++j) {
       const uint4 w = loadPieces(
           stage.weights.at(row + 16 * j + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
@@ -75,7 +68,8 @@ KERNEL(gemm, GemmArgs, kThreads, 2) {
   const Matrix matrix = a.matrices[m];
   const int first_row = tile * kTile, rows = matrix.rows - first_row;
   const int first_token = blockIdx.y * kTile, tokens = a.tokens - first_token;
-  const int columns = matrix.columns, steps = ceilDiv(columns, kDepth);
+  const int columns = matrix.columns, share = columns / gridDim.z, steps = ceilDiv(share, kDepth);
+  const int begin = blockIdx.z * share;
   const uint16_t* x = rowOf(a.x, first_token, columns);
   const uint16_t* weights =
       rowOf(reinterpret_cast<const uint16_t*>(matrix.data), first_row, columns);
@@ -83,8 +77,9 @@ KERNEL(gemm, GemmArgs, kThreads, 2) {
   Stage* stages = dynamicShared<Stage>();
   const auto load = [&](int step) {
     if (step < steps) {
-      stages[step % kStages].x.load(x, tokens, columns, step * kDepth);
-      stages[step % kStages].weights.load(weights, rows, columns, step * kDepth);
+      stages[step % kStages].x.load(x, tokens, columns, begin + step * kDepth, begin + share);
+      stages[step % kStages].weights.load(weights, rows, columns, begin + step * kDepth,
+                                          begin + share);
     }
     closeCopyGroup();
   };
@@ -95,8 +90,8 @@ KERNEL(gemm, GemmArgs, kThreads, 2) {
     load(step + kStages - 1);
     multiplyStage(sums, stages[step % kStages]);
   }
-  storeSums(sums, rowOf(a.outs[m], first_token, matrix.rows) + first_row, matrix.rows, tokens,
-            rows);
+  float* out = rowOf(a.outs[m], blockIdx.z * a.tokens + first_token, matrix.rows);
+  storeSums(sums, out + first_row, matrix.rows, tokens, rows);
 }
 
 }  // namespace moraine

@@ -17,19 +17,22 @@ KERNEL(hyper_norm, HyperPrefillLaunch, 256) {
   }
 }
 
-/** activated = silu(low / C), and the gains from their sums, in place. Grid: tokens. */
+/** activated = silu(down · N / C), and the gains. Grid: tokens. */
 KERNEL(hyper_activate, HyperPrefillLaunch, 128) {
   awaitInputs();
   const HyperMixArgs& op = a.op;
+  const auto mean = [&](const float* sums, int rows, int r) {
+    float total = 0.0f;
+    for (int c = 0; c < op.streams; ++c) total += rowOf(sums, c * op.tokens + blockIdx.x, rows)[r];
+    return total / op.streams;
+  };
   const int rank = op.down.rows;
-  for (int i = 4 * threadIdx.x; i < rank; i += 4 * blockDim.x) {
-    const float4 v = load4(rowOf(a.low, blockIdx.x, rank) + i) * (1.0f / op.streams);
-    storeBf16(rowOf(a.activated, blockIdx.x, rank) + i,
-              {silu(v.x), silu(v.y), silu(v.z), silu(v.w)});
+  for (int r = 2 * threadIdx.x; r < rank; r += 2 * blockDim.x) {
+    *reinterpret_cast<uint32_t*>(rowOf(a.activated, blockIdx.x, rank) + r) =
+        packBf16(silu(mean(a.low, rank, r)), silu(mean(a.low, rank, r + 1)));
   }
-  if (threadIdx.x < op.inject.rows) {
-    float& gain = rowOf(op.gains, blockIdx.x, op.streams)[threadIdx.x];
-    gain = 2.0f * sigmoid(gain / op.streams);
+  if (const int c = threadIdx.x; c < op.inject.rows) {
+    rowOf(op.gains, blockIdx.x, op.streams)[c] = 2.0f * sigmoid(mean(a.injected, op.streams, c));
   }
 }
 

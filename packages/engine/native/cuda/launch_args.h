@@ -25,11 +25,10 @@ struct ConvertArgs {
 };
 REFLECT(ConvertArgs, matrix, out);
 
-// Decode windows
-
 /**
  * Rows of floats, and perhaps a copy that their writer has rounded for block formats, so that the
  * reader's blocks need not each do that. A row of the copy has its codes, then each run's RunScale.
+ * Floats that nobody reads may be left out.
  */
 struct Activations {
   float* values;
@@ -38,17 +37,30 @@ struct Activations {
 };
 REFLECT(Activations, values, rounded, width);
 
-/** How a matrix is dealt out: `lanes` threads to a row, and `warps` of each of its blocks. */
-struct RowTiling {
-  uint32_t lanes;
-  int32_t warps;
-  int32_t first_block;
-  int32_t blocks;
-  int32_t depth;       // how many passes a warp has room for: one or two
-  int32_t early;       // how many passes a block loads before the previous kernel has ended
-  int32_t pass_bytes;  // its rows, or of a single row those columns that the launch multiplies
+struct NormLaunch {
+  NormArgs op;
+  Activations out;
 };
-REFLECT(RowTiling, lanes, warps, first_block, blocks, depth, early, pass_bytes);
+REFLECT(NormLaunch, op, out);
+
+// Decode windows
+
+/** A warp has room for one or two steps of 16 rows, which lie so many bytes apart. */
+struct WarpRooms {
+  int32_t row_bytes;
+  int32_t steps;
+};
+REFLECT(WarpRooms, row_bytes, steps);
+
+constexpr int kProjectWarps = 8;
+
+/** How a matrix is dealt out: 2^part_bits warps share the columns of each tile. */
+struct RowTiling {
+  int32_t first_block;
+  uint32_t part_bits;
+  WarpRooms rooms;
+};
+REFLECT(RowTiling, first_block, part_bits, rooms);
 
 struct ProjectLaunch {
   ProjectArgs op;
@@ -66,13 +78,14 @@ REFLECT(DeltaWindowLaunch, op, out);
 
 struct HyperWindowLaunch {
   HyperMixArgs op;
-  float* partials;  // for kMaxWindow tokens and kMaxStreams streams, before the norm's division
-  float* inverses;  // [kMaxWindow, kMaxStreams], one over each stream's RMS
+  float* partials;  // [tokens, streams, down.rows + kMaxStreams], before the norm's division
+  float* inverses;  // [tokens, streams], one over each stream's RMS
   Activations out;
-  int32_t down_rows;  // to a block
-  uint32_t up_lanes;
+  WarpRooms rooms;
+  int32_t rounded_at;  // in shared memory, as is the next
+  int32_t floats_at;
 };
-REFLECT(HyperWindowLaunch, op, partials, inverses, out, down_rows, up_lanes);
+REFLECT(HyperWindowLaunch, op, partials, inverses, out, rooms, rounded_at, floats_at);
 
 /** A route has no `source` if it runs on the CPU, or if an earlier one fetches its expert. */
 struct RouteJob {
@@ -136,6 +149,17 @@ struct GemmArgs {
 };
 REFLECT(GemmArgs, x, matrices, outs, tokens);
 
+/** The rows and the tokens of a tile in block_product.cuh, and the shared memory that it takes. */
+constexpr int kTileSide = 128;
+constexpr int kTileBytes = 48 * 1024;
+
+struct ProjectPrefillLaunch {
+  ProjectArgs op;
+  Residual residual;  // takes the results, if it has any streams
+  Activations x;
+};
+REFLECT(ProjectPrefillLaunch, op, residual, x);
+
 struct AddArgs {
   const float* y;
   Residual residual;
@@ -145,16 +169,13 @@ REFLECT(AddArgs, y, residual, width);
 
 struct HyperPrefillLaunch {
   HyperMixArgs op;
-  uint16_t* normed;     // [tokens, streams, width], BF16
-  const float* low;     // [tokens, down.rows]
-  uint16_t* activated;  // the same, BF16
-  const float* gates;   // [tokens, streams, width]
+  uint16_t* normed;       // [tokens, streams, width], BF16
+  const float* low;       // [streams, tokens, down.rows]: each stream's part of the sum
+  const float* injected;  // the same for inject
+  uint16_t* activated;    // [tokens, down.rows], BF16
+  const float* gates;     // [tokens, streams, width]
 };
-REFLECT(HyperPrefillLaunch, op, normed, low, activated, gates);
-
-/** The most routes of a tile, in a long and in a short prompt. */
-constexpr int kLongTileRoutes = 64;
-constexpr int kShortTileRoutes = 4;
+REFLECT(HyperPrefillLaunch, op, normed, low, injected, activated, gates);
 
 /** Some routes to one expert: `count` entries of `order`, from `first`. */
 struct ExpertTile {
@@ -166,11 +187,11 @@ REFLECT(ExpertTile, block, first, count);
 
 struct ExpertsPrefillLaunch {
   ExpertsArgs op;
-  const uint16_t* x;     // BF16, as are `hidden` and `outputs`
+  Activations x;
   const int32_t* order;  // the routes, sorted by expert
   const ExpertTile* tiles;
-  uint16_t* hidden;     // a row for each entry of `order`
-  uint16_t* outputs;    // a row for each route
+  Activations hidden;   // a row for each entry of `order`
+  uint16_t* outputs;    // a row for each route, in BF16
   const float* shared;  // the shared expert's output, or null
 };
 REFLECT(ExpertsPrefillLaunch, op, x, order, tiles, hidden, outputs, shared);
@@ -179,22 +200,10 @@ REFLECT(ExpertsPrefillLaunch, op, x, order, tiles, hidden, outputs, shared);
 struct AnswersArgs {
   const Miss* misses;
   const float* answers;  // in pinned RAM
-  float* outputs;        // a row for each route
+  uint16_t* outputs;     // a row for each route
   int32_t width;
 };
 REFLECT(AnswersArgs, misses, answers, outputs, width);
-
-/** Like ExpertsPrefillLaunch, in the arithmetic of a window. A tile has up to four routes. */
-struct ExpertsShortLaunch {
-  ExpertsArgs op;
-  Activations x;
-  const int32_t* order;
-  const ExpertTile* tiles;
-  float* outputs;
-  const float* shared;
-  TiledExpert routed;
-};
-REFLECT(ExpertsShortLaunch, op, x, order, tiles, outputs, shared, routed);
 
 struct DeltaPrefillLaunch {
   DeltaNetArgs op;
@@ -212,8 +221,12 @@ struct NgramLaunch {
 };
 REFLECT(NgramLaunch, op, matches, normed);
 
-/** In a window, so many warps share the positions of each token and key head. */
+/** In a window, warps share the positions of each token and key head, in rounds of so many. */
 constexpr int kWindowSplits = 64;
+
+/** The pairs of a token and a head that share their keys in flash.cu, and the keys of a step. */
+constexpr int kFlashRows = 128;
+constexpr int kFlashKeys = 32;
 
 /** The kernels after the first work on `count` tokens from `first`, to bound their scratch. */
 struct AttentionLaunch {

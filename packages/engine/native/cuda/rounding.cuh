@@ -27,8 +27,7 @@ SHARED float quotient(float a, float b, float rough_inverse) {
   return fmaf(fmaf(-b, a * inverse, a), inverse, a * inverse);
 }
 
-/** groupScale, groupInverse and roundTo8, or unless kExact, something within an ulp or two. */
-template <bool kExact>
+/** groupScale, groupInverse and roundTo8. */
 struct GroupRounding {
   float scale;
   float inverse;
@@ -36,47 +35,40 @@ struct GroupRounding {
   SHARED explicit GroupRounding(float largest) {
     float rough;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(largest));
-    scale = kExact ? quotient(largest, 127.0f, 1.0f / 127) : largest * (1.0f / 127);
-    inverse = kExact ? quotient(127.0f, largest, rough) : 127.0f * rough;
-    if (!(largest > 0x1p-100f)) inverse = 0.0f;
+    scale = shortened(quotient(largest, 127.0f, 1.0f / 127));
+    inverse = largest > 0x1p-100f ? quotient(127.0f, largest, rough) : 0.0f;
   }
 
   /** The addition leaves the rounded value in the lowest byte. */
-  SHARED uint32_t code(float value) const {
-    return __float_as_uint(kExact ? value * inverse + 0x1.8p23f : fmaf(value, inverse, 0x1.8p23f));
-  }
+  SHARED uint32_t code(float value) const { return bitsOf(value * inverse + 0x1.8p23f); }
 };
 
-template <bool kExact = true, bool kWithSum = true>
 SHARED Rounded roundAcrossLanes(float value) {
-  const GroupRounding<kExact> group(
-      floatFromBits(__reduce_max_sync(kAllLanes, __float_as_uint(fabsf(value)))));
+  const GroupRounding group(floatFromBits(__reduce_max_sync(kAllLanes, bitsOf(fabsf(value)))));
   const int code = static_cast<int8_t>(group.code(value));
   // The two runs' sums travel in the halves of one word.
-  const int own = laneId() < 16 ? code : code * 0x10000;
-  const int sums = kWithSum ? __reduce_add_sync(kAllLanes, own) : 0;
+  const int sums = __reduce_add_sync(kAllLanes, laneId() < 16 ? code : code * 0x10000);
   const int sum = laneId() < 16 ? static_cast<int16_t>(sums) : (sums + 0x8000) >> 16;
   return {static_cast<uint32_t>(code), {group.scale, sum}};
 }
 
-template <bool kExact = true, bool kWithSum = true>
 SHARED Rounded roundAcrossLanes(float4 v) {
   float largest = maxOrNan(maxOrNan(fabsf(v.x), fabsf(v.y)), maxOrNan(fabsf(v.z), fabsf(v.w)));
   UNROLL for (int step = 1; step < kGroup / 4; step *= 2) {
     largest = maxOrNan(largest, __shfl_xor_sync(kAllLanes, largest, step));
   }
-  const GroupRounding<kExact> group(largest);
+  const GroupRounding group(largest);
   const uint32_t codes = pickBytes(pickBytes(group.code(v.x), group.code(v.y), 0x40),
                                    pickBytes(group.code(v.z), group.code(v.w), 0x40), 0x5410);
   int sum = __dp4a(static_cast<int>(codes), static_cast<int>(kEachByte), 0);
-  UNROLL for (int step = 1; kWithSum && step < 4; step *= 2) {
-    sum += __shfl_xor_sync(kAllLanes, sum, step);
-  }
+  UNROLL for (int step = 1; step < 4; step *= 2) sum += __shfl_xor_sync(kAllLanes, sum, step);
   return {codes, {group.scale, sum}};
 }
 
+SHARED int roundedBytes(const Activations& x) { return x.width / 2u * 3; }
+
 SHARED uint8_t* roundedCodes(const Activations& x, int row) {
-  return x.rounded + row * (x.width / 2 * 3);
+  return x.rounded + row * roundedBytes(x);
 }
 
 SHARED RunScale* roundedScales(const Activations& x, int row) {
@@ -94,11 +86,11 @@ SHARED void storeRounded(const Activations& x, int row, int column, Value value,
   if (column % 16 == 0) roundedScales(x, row)[column / 16] = rounded.run;
 }
 
-/** The same, and to the floats. */
+/** The same, and to the floats if they are wanted. */
 template <class Value>
 SHARED void storeActivation(const Activations& x, int row, int column, Value value,
                             bool active = true) {
-  if (active) *reinterpret_cast<Value*>(x.values + row * x.width + column) = value;
+  if (active && x.values) *reinterpret_cast<Value*>(x.values + row * x.width + column) = value;
   storeRounded(x, row, column, value, active);
 }
 

@@ -215,10 +215,10 @@ SHARED void awaitAnswer(RoutePlan* plan, const HandOff& hand_off) {
 KERNEL(take_answers, AnswersArgs, 256) {
   awaitInputs();
   const auto* answer = reinterpret_cast<const float4*>(rowOf(a.answers, blockIdx.x, a.width));
-  float* output = rowOf(a.outputs, __ldcv(&a.misses[blockIdx.x].route), a.width);
+  uint16_t* output = rowOf(a.outputs, __ldcv(&a.misses[blockIdx.x].route), a.width);
 #pragma unroll 4
   for (int i = threadIdx.x; i < a.width / 4; i += blockDim.x) {
-    store4(output + 4 * i, __ldcv(answer + i));
+    storeBf16(output + 4 * i, __ldcv(answer + i));
   }
 }
 
@@ -271,9 +271,8 @@ KERNEL(combine_window, ExpertsWindowLaunch, 256) {
   }
 }
 
-/** Grid: tokens. load(p) gives four entries of the launch's outputs. */
-template <class Launch, class Load>
-SHARED void combineChunk(const Launch& a, Load load) {
+/** Grid: tokens. */
+KERNEL(combine_prefill, ExpertsPrefillLaunch, 256) {
   awaitInputs();
   const ExpertsArgs& op = a.op;
   const int width = op.bank.down.matrix.rows, token = blockIdx.x;
@@ -281,15 +280,12 @@ SHARED void combineChunk(const Launch& a, Load load) {
     float4 y{};
 #pragma unroll 5
     for (int route = token * op.used; route < (token + 1) * op.used; ++route) {
-      y = fma4(load(rowOf(a.outputs, route, width) + i), op.shares[route], y);
+      y = fma4(loadBf16(rowOf(a.outputs, route, width) + i), op.shares[route], y);
     }
     if (a.shared)
       y = fma4(load4(rowOf(a.shared, token, width) + i), sharedShare(op.shared, token), y);
     addToResidual(op.residual, width, token, i, y);
   }
 }
-
-KERNEL(combine_prefill, ExpertsPrefillLaunch, 256) { combineChunk(a, loadBf16); }
-KERNEL(combine_short, ExpertsShortLaunch, 256) { combineChunk(a, load4); }
 
 }  // namespace moraine

@@ -1,6 +1,6 @@
 // The small operations on rows of activations, and the plumbing of a recorded program.
 
-#include "threads.cuh"
+#include "rounding.cuh"
 
 namespace moraine {
 
@@ -13,10 +13,22 @@ SHARED void normRow(float* out, const float* x, const float* gain, int width, fl
 }
 
 /** Grid: tokens. */
-KERNEL(norm_rows, NormArgs, 256) {
+KERNEL(norm_rows, NormLaunch, 256) {
   awaitInputs();
-  normRow(rowOf(a.out, blockIdx.x, a.width), rowOf(a.x, blockIdx.x, a.width), a.gain, a.width,
-          a.epsilon);
+  const NormArgs& op = a.op;
+  const float* x = rowOf(op.x, blockIdx.x, op.width);
+  const float inverse = inverseRms(x, op.width, op.epsilon);
+  for (int first = 128 * warpId(); first < op.width; first += 4 * blockDim.x) {
+    const int i = first + 4 * laneId(), at = min(i, op.width - 4);
+    storeActivation(a.out, blockIdx.x, i, load4(x + at) * inverse * load4(op.gain + at), i == at);
+  }
+}
+
+/** Makes the rounded copy. Grid: (rows, a thread for each four entries). */
+KERNEL(round_rows, Activations, 256) {
+  awaitInputs();
+  const int row = blockIdx.x, i = 4 * (blockIdx.y * blockDim.x + threadIdx.x);
+  storeRounded(a, row, i, load4(rowOf(a.values, row, a.width) + min(i, a.width - 4)), i < a.width);
 }
 
 /** Grid: a block for each token and stream. */

@@ -83,6 +83,14 @@ SHARED void copyAsync(void* target, const void* source, bool present = true) {
                "l"(source), "r"(present ? 16 : 0));
 }
 
+/** Unlike a branch, this lets neighbouring copies share their addresses. */
+SHARED void copyAsyncIf(bool wanted, void* target, const void* source) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16, 16; }" ::
+          "r"(sharedAddress(target)),
+      "l"(source), "r"(int{wanted}));
+}
+
 SHARED void copyAsyncFloat(float* target, const float* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(sharedAddress(target)),
                "l"(source));
@@ -168,6 +176,11 @@ SHARED uint32_t packBf16(float low, float high) {
 SHARED uint32_t packHalves(float low, float high) {
   const __half2 pair = __floats2half2_rn(low, high);
   return *reinterpret_cast<const uint32_t*>(&pair);
+}
+
+SHARED uint4 packEight(float4 low, float4 high) {
+  return {packBf16(low.x, low.y), packBf16(low.z, low.w), packBf16(high.x, high.y),
+          packBf16(high.z, high.w)};
 }
 
 SHARED void storeBf16(uint16_t* p, float4 v) {

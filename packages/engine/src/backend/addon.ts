@@ -3,6 +3,7 @@
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
+import { EngineError } from "../errors.ts";
 
 export interface FieldLayout {
   readonly name: string;
@@ -94,6 +95,15 @@ export function findBuilt(name: string): string | undefined {
 }
 
 let loaded: Addon | undefined;
+
+/** The best that this processor has, unless MORAINE_CPU_KERNELS names another. */
+export function instructionSet(): string {
+  const { instructionSets } = addon();
+  const name = process.env.MORAINE_CPU_KERNELS || instructionSets[0];
+  if (instructionSets.includes(name)) return name;
+  const message = `MORAINE_CPU_KERNELS must be one of ${instructionSets.join(", ")}, not "${name}"`;
+  throw new EngineError("invalid-option", message);
+}
 
 export function addon(): Addon {
   if (loaded) return loaded;

@@ -8,12 +8,6 @@ import type { Pool } from "./addon.ts";
 import type { ExpertFeed, FeedRequest } from "./cuda/expert-feed.ts";
 import type { Gpu } from "./cuda/gpu.ts";
 
-/**
- * Up to this many tokens, the link would set the pace alone. So a GPU computes their routed experts
- * in a window's arithmetic, which is slower, but lets the CPU take a share.
- */
-export const LONGEST_SHORT_PROMPT = 1024;
-
 /** The small buffers through which the host and the device talk: one allocation on each side. */
 export class Control {
   /** It is pinned if the system allows. */
@@ -61,17 +55,11 @@ export interface PrefillRecorder extends Recorder {
   run(executor: Executor, feed?: ExpertFeed): Promise<void>;
 }
 
-export interface PrefillShape {
-  /** The tokens of each chunk. Several go through the model together, layer by layer. */
-  readonly chunks: readonly number[];
-  /** Whether the whole prompt is short. A chunk's own length depends on the memory budget. */
-  readonly short: boolean;
-}
-
 export interface Backend {
   /** Whether one call of an operation with state may take tokens of several sequences. */
   readonly mixesSequences: boolean;
   /** For 1 to 8 tokens of one sequence, or one token of each. Its program runs many times. */
   recordWindow(sequences: number): WindowRecorder;
-  recordPrefill(shape: PrefillShape): PrefillRecorder;
+  /** Takes the tokens of each chunk. Several go through the model together, layer by layer. */
+  recordPrefill(chunks: readonly number[]): PrefillRecorder;
 }

@@ -2,7 +2,7 @@
 
 import type { Cost } from "../backend/backend.ts";
 import { copyRate } from "../backend/copy-rate.ts";
-import { WAITING_PART } from "../backend/cuda/window-recorder.ts";
+import { WAITING_PART } from "../backend/cuda/experts-window.ts";
 import type { Assembly } from "../load/assemble.ts";
 import { GIB, sum } from "../sizes.ts";
 import type { Profile, Sampler } from "../runtime/contract.ts";
@@ -26,7 +26,7 @@ async function timeTokens(
   count: number,
 ) {
   const misses = (): number => cache?.counters.misses ?? 0;
-  const generation = sequences.face.sequence.generate(last, sampler);
+  const generation = sequences.sequence.generate(last, sampler);
   try {
     windows.costs = [];
     await generation.next(); // records the timed program

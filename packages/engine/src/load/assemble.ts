@@ -5,7 +5,7 @@
 import type { CudaDevice, HostDevice, Memory } from "@moraine/cuda-runtime";
 import { type ExpertCache, openExpertCache } from "@moraine/expert-cache";
 import { type Placement, placePairs } from "@moraine/hyper-connection";
-import { addon } from "../backend/addon.ts";
+import { addon, instructionSet } from "../backend/addon.ts";
 import type { Executor } from "../backend/backend.ts";
 import { copyRate } from "../backend/copy-rate.ts";
 import { CudaBackend } from "../backend/cuda/backend.ts";
@@ -17,7 +17,7 @@ import type { Plan } from "../plan/planner.ts";
 import type { Machine } from "../runtime/machine.ts";
 import { Prefill } from "../runtime/prefill.ts";
 import { SequenceMemory } from "../runtime/sequence-memory.ts";
-import { Sequences } from "../runtime/sequences.ts";
+import { openSequences, type Sequences } from "../runtime/sequences.ts";
 import { Speculator } from "../runtime/speculation.ts";
 import { Windows } from "../runtime/windows.ts";
 import { sum } from "../sizes.ts";
@@ -174,10 +174,7 @@ export async function assemble(loading: Loading): Promise<Assembly> {
   const gpu = device.kind === "cuda" ? new Gpu(device) : undefined;
   const link = gpu && new RingLink(gpu.device);
   const stream = gpu?.stream ?? device.createStream();
-  const pool = new (addon().Pool)(
-    options.threads ?? defaultThreads(!!gpu),
-    addon().instructionSets[0],
-  );
+  const pool = new (addon().Pool)(options.threads ?? defaultThreads(!!gpu), instructionSet());
   stack.defer(() => pool.close());
   const executor = { stream, pool, gpu };
 
@@ -213,6 +210,6 @@ export async function assemble(loading: Loading): Promise<Assembly> {
   const speculator = new Speculator(windows, mode, description.model.draft !== undefined);
   const saving = new SequenceMemory(machine, gpu !== undefined && isPinned);
   const parts = { description, machine, memory: saving, windows, prefill, speculator };
-  const sequences = new Sequences(parts, plan.summary.parallel);
+  const sequences = openSequences(parts, plan.summary.parallel);
   return { machine, cache, rates, sequences, windows, prefill, speculator };
 }

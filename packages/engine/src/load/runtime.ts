@@ -85,7 +85,7 @@ export async function loadRuntime(
       plan: plan.summary,
       contextLength,
       vocabularySize: description.model.head.rows,
-      ...assembly.sequences.face,
+      ...assembly.sequences,
       counters: () => countersOf(assembly, plan.summary.slots),
       expertMap: () => ({
         layers: banks.length,

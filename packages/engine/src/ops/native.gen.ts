@@ -18,8 +18,11 @@ export const MAX_ROUTES = 128;
 export const MAX_SPARES = 512;
 export const MAX_SPARE_BUFFERS = 256;
 export const WINDOW_SPLITS = 64;
-export const LONG_TILE_ROUTES = 64;
-export const SHORT_TILE_ROUTES = 4;
+export const PROJECT_WARPS = 8;
+export const TILE_SIDE = 128;
+export const TILE_BYTES = 49152;
+export const FLASH_ROWS = 128;
+export const FLASH_KEYS = 32;
 
 /** Null leaves a field, or a whole struct, zero. */
 export interface Structs {
@@ -182,21 +185,12 @@ export interface Structs {
   };
   ExpertsPrefillLaunch: {
     readonly op: Structs["ExpertsArgs"] | null;
-    readonly x: Pointer | null;
-    readonly order: Pointer | null;
-    readonly tiles: Pointer | null;
-    readonly hidden: Pointer | null;
-    readonly outputs: Pointer | null;
-    readonly shared: Pointer | null;
-  };
-  ExpertsShortLaunch: {
-    readonly op: Structs["ExpertsArgs"] | null;
     readonly x: Structs["Activations"] | null;
     readonly order: Pointer | null;
     readonly tiles: Pointer | null;
+    readonly hidden: Structs["Activations"] | null;
     readonly outputs: Pointer | null;
     readonly shared: Pointer | null;
-    readonly routed: Structs["TiledExpert"] | null;
   };
   ExpertsWindowLaunch: {
     readonly op: Structs["ExpertsArgs"] | null;
@@ -253,6 +247,7 @@ export interface Structs {
     readonly op: Structs["HyperMixArgs"] | null;
     readonly normed: Pointer | null;
     readonly low: Pointer | null;
+    readonly injected: Pointer | null;
     readonly activated: Pointer | null;
     readonly gates: Pointer | null;
   };
@@ -261,8 +256,9 @@ export interface Structs {
     readonly partials: Pointer | null;
     readonly inverses: Pointer | null;
     readonly out: Structs["Activations"] | null;
-    readonly downRows: number | boolean;
-    readonly upLanes: number | boolean;
+    readonly rooms: Structs["WarpRooms"] | null;
+    readonly roundedAt: number | boolean;
+    readonly floatsAt: number | boolean;
   };
   Indexer: {
     readonly q: Pointer | null;
@@ -336,6 +332,10 @@ export interface Structs {
     readonly width: number | boolean;
     readonly epsilon: number;
   };
+  NormLaunch: {
+    readonly op: Structs["NormArgs"] | null;
+    readonly out: Structs["Activations"] | null;
+  };
   PickArgs: {
     readonly x: Pointer | null;
     readonly columns: Pointer | null;
@@ -370,6 +370,11 @@ export interface Structs {
     readonly residual: Structs["Residual"] | null;
     readonly x: Structs["Activations"] | null;
   };
+  ProjectPrefillLaunch: {
+    readonly op: Structs["ProjectArgs"] | null;
+    readonly residual: Structs["Residual"] | null;
+    readonly x: Structs["Activations"] | null;
+  };
   RememberArgs: {
     readonly places: Pointer | null;
     readonly rows: Pointer | null;
@@ -401,13 +406,9 @@ export interface Structs {
     readonly givenUp: number | boolean;
   };
   RowTiling: {
-    readonly lanes: number | boolean;
-    readonly warps: number | boolean;
     readonly firstBlock: number | boolean;
-    readonly blocks: number | boolean;
-    readonly depth: number | boolean;
-    readonly early: number | boolean;
-    readonly passBytes: number | boolean;
+    readonly partBits: number | boolean;
+    readonly rooms: Structs["WarpRooms"] | null;
   };
   SharedExpert: {
     readonly gate: Structs["Matrix"] | null;
@@ -451,6 +452,10 @@ export interface Structs {
     readonly headBytes: number | boolean;
     readonly pageBytes: number | boolean;
   };
+  WarpRooms: {
+    readonly rowBytes: number | boolean;
+    readonly steps: number | boolean;
+  };
 }
 
 /** Each kernel, by its file in native/cuda and its name, and the struct that it takes. */
@@ -475,33 +480,34 @@ export const KERNELS = {
   "delta_net/delta_finish": "DeltaPrefillLaunch",
   "experts_prefill/experts_up_prefill": "ExpertsPrefillLaunch",
   "experts_prefill/experts_down_prefill": "ExpertsPrefillLaunch",
-  "experts_short/round_rows": "Activations",
-  "experts_short/experts_up_short": "ExpertsShortLaunch",
-  "experts_short/experts_down_short": "ExpertsShortLaunch",
   "experts_window/experts_up": "ExpertsWindowLaunch",
   "experts_window/experts_down": "ExpertsWindowLaunch",
+  "flash/flash_64": "AttentionLaunch",
+  "flash/flash_128": "AttentionLaunch",
+  "flash/flash_256": "AttentionLaunch",
   "gemm/gemm": "GemmArgs",
   "hyper_prefill/hyper_norm": "HyperPrefillLaunch",
   "hyper_prefill/hyper_activate": "HyperPrefillLaunch",
   "hyper_prefill/hyper_blend": "HyperPrefillLaunch",
-  "hyper_window/hyper_down_1": "HyperWindowLaunch",
-  "hyper_window/hyper_down_4": "HyperWindowLaunch",
-  "hyper_window/hyper_up_1": "HyperWindowLaunch",
-  "hyper_window/hyper_up_4": "HyperWindowLaunch",
+  "hyper_window/hyper_down": "HyperWindowLaunch",
+  "hyper_window/hyper_down_bf16": "HyperWindowLaunch",
+  "hyper_window/hyper_up": "HyperWindowLaunch",
+  "hyper_window/hyper_up_bf16": "HyperWindowLaunch",
   "indexer/index_scores": "AttentionLaunch",
   "indexer/index_choose": "AttentionLaunch",
   "ngram/ngram_match": "NgramLaunch",
   "ngram/ngram_add": "NgramLaunch",
-  "project/project_1": "ProjectLaunch",
   "project/project_2": "ProjectLaunch",
   "project/project_4": "ProjectLaunch",
+  "project/project_8": "ProjectLaunch",
+  "project_prefill/project_prefill": "ProjectPrefillLaunch",
   "routing/route_prefill": "ExpertsArgs",
   "routing/route_window": "ExpertsWindowLaunch",
   "routing/take_answers": "AnswersArgs",
   "routing/combine_window": "ExpertsWindowLaunch",
   "routing/combine_prefill": "ExpertsPrefillLaunch",
-  "routing/combine_short": "ExpertsShortLaunch",
-  "rows/norm_rows": "NormArgs",
+  "rows/norm_rows": "NormLaunch",
+  "rows/round_rows": "Activations",
   "rows/draft_input": "DraftInputArgs",
   "rows/gate_rows": "GateArgs",
   "rows/pick_columns": "PickArgs",

@@ -13,7 +13,6 @@ import {
   type Backend,
   Control,
   type PrefillRecorder,
-  type PrefillShape,
   type WindowRecorder,
 } from "../backend/backend.ts";
 import { cpuBackend } from "../backend/cpu.ts";
@@ -123,13 +122,12 @@ export class Passes {
 
   /** With logits, it takes one chunk. `cuts` must be in order. */
   recordPrefill(
-    shape: PrefillShape,
+    chunks: readonly number[],
     cuts: readonly Cut[] = [],
     withLogits = false,
   ): PrefillRecording {
     const { model } = this.description;
-    const { chunks } = shape;
-    const recorder = this.backend.recordPrefill(shape);
+    const recorder = this.backend.recordPrefill(chunks);
     const placesAt = this.inputs.recordPlaces(recorder, sum(chunks));
     const [routes, shares] = [0, 1].map(() => recorder.scratch.reserve(4 * chunks[0] * MAX_USED));
     // The CPU reads each expert wherever it is; CUDA's recorder has them brought.

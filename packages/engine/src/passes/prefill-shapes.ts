@@ -1,6 +1,5 @@
 // How to cut a prompt into passes that fit the scratch memory there is. No result depends on it.
 
-import { LONGEST_SHORT_PROMPT } from "../backend/backend.ts";
 import { LONGEST_CHUNK } from "../backend/cuda/backend.ts";
 import { MAX_WINDOW } from "../ops/native.gen.ts";
 import type { Passes } from "./passes.ts";
@@ -26,16 +25,12 @@ export class PrefillShapes {
 
   /** Enough for any chunk of up to `chunk` tokens, and for a few tokens with their logits. */
   chunkBytes(chunk: number): number {
-    return Math.max(
-      this.bytesOf(chunk, 1, false),
-      this.bytesOf(Math.min(chunk, LONGEST_SHORT_PROMPT), 1, true),
-      ...[false, true].map((short) => this.bytesOf(MAX_WINDOW, 1, short, true)),
-    );
+    return Math.max(this.bytesOf(chunk, 1), this.bytesOf(MAX_WINDOW, 1, true));
   }
 
   /** Each chunk of a span adds its residual and its inputs. */
   spanBytes({ chunk, count }: Capacity): number {
-    const [two, three] = [2, 3].map((chunks) => this.bytesOf(chunk, chunks, false));
+    const [two, three] = [2, 3].map((chunks) => this.bytesOf(chunk, chunks));
     // A transfer's start and end are each rounded, which differs from chunk to chunk.
     return two + (count - 2) * (three - two) + 1024 * count;
   }
@@ -64,9 +59,9 @@ export class PrefillShapes {
   }
 
   /** The most tokens, up to `wanted`, whose logits fit beside the rest. */
-  chunkWithLogits(bytes: number, wanted: number, short: boolean): number {
+  chunkWithLogits(bytes: number, wanted: number): number {
     let tokens = Math.min(wanted, this.chunkIn(bytes));
-    while (tokens > 1 && this.bytesOf(tokens, 1, short, true) > bytes) tokens >>= 1;
+    while (tokens > 1 && this.bytesOf(tokens, 1, true) > bytes) tokens >>= 1;
     return tokens;
   }
 
@@ -79,12 +74,12 @@ export class PrefillShapes {
     );
   }
 
-  private bytesOf(chunk: number, count: number, short: boolean, withLogits = false): number {
-    const key = [chunk, count, short, withLogits].join();
-    const shape = { chunks: Array<number>(count).fill(chunk), short };
+  private bytesOf(chunk: number, count: number, withLogits = false): number {
+    const key = [chunk, count, withLogits].join();
+    const chunks = Array<number>(count).fill(chunk);
     const bytes =
       this.known.get(key) ??
-      this.passes.recordPrefill(shape, [], withLogits).recorder.scratch.bytes;
+      this.passes.recordPrefill(chunks, [], withLogits).recorder.scratch.bytes;
     this.known.set(key, bytes);
     return bytes;
   }

@@ -34,11 +34,10 @@ export class Chain {
   /**
    * A position's symbol is all that the model's state there depends on: a token's is its id. Rows
    * that are given in place of tokens can take negative ones, made from a digest of their source.
-   * `origin` holds whatever else decides the state's bits.
    */
-  constructor(origin: string, symbols: readonly number[]) {
+  constructor(symbols: readonly number[]) {
     this.symbols = new Int32Array(symbols);
-    const names = [nameOf({ parent: origin, symbols: new Int32Array() })];
+    const names = [nameOf({ parent: "", symbols: new Int32Array() })];
     for (let piece = 0; (piece + 1) * PIECE <= symbols.length; piece++) {
       names.push(nameOf({ parent: names[piece], symbols: this.piece(piece) }));
     }

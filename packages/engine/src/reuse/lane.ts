@@ -4,8 +4,6 @@ import type { Sequence } from "../runtime/contract.ts";
 import { sharedLength } from "./chain.ts";
 
 export class Lane {
-  /** The arithmetic that read its prompt. */
-  rounding = "";
   /** Tokens from here on were decoded in another arithmetic, so no prompt may reuse them. */
   promptEnd = 0;
   /** Where its last message and its reply start. */
@@ -29,8 +27,7 @@ export class Lane {
   }
 
   /** How many of those a prompt starts with. */
-  shares(tokens: readonly number[], rounding: string): number {
-    if (rounding !== this.rounding) return 0;
+  shares(tokens: readonly number[]): number {
     return Math.min(sharedLength(this.sequence.tokens, tokens), this.settled);
   }
 

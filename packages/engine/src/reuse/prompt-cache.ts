@@ -14,7 +14,6 @@ export interface Prompt {
   readonly tokens: readonly number[];
   /** The positions at which its messages start; the last is the reply's. */
   readonly boundaries: readonly number[];
-  readonly rounding: string;
   readonly chain: Chain;
 }
 
@@ -66,19 +65,8 @@ export class PromptCache {
     return this.store.hasDisk;
   }
 
-  /** Whether decoded tokens can stand in for a prompt's. If not, a reply is read again. */
-  reusesDecoded(rounding: string): boolean {
-    return rounding === this.roundingOf(0);
-  }
-
   prompt(tokens: readonly number[], boundaries: readonly number[]): Prompt {
-    const rounding = this.roundingOf(tokens.length);
-    return { tokens, boundaries, rounding, chain: new Chain(rounding, tokens) };
-  }
-
-  /** The prompt, followed by tokens that were decoded after it. */
-  extend(prompt: Prompt, tokens: readonly number[]): Prompt {
-    return { ...prompt, tokens, chain: new Chain(prompt.rounding, tokens) };
+    return { tokens, boundaries, chain: new Chain(tokens) };
   }
 
   /** Tokens for their age. */
@@ -99,11 +87,11 @@ export class PromptCache {
    */
   async resume(lane: Lane, others: readonly Lane[], prompt: Prompt) {
     const { store } = this;
-    const { tokens, boundaries, rounding, chain } = prompt;
+    const { tokens, boundaries, chain } = prompt;
     const known = [lane, ...others];
     const shared = Math.max(
       store.find(chain).shared,
-      ...known.map((other) => other.shares(tokens, rounding)),
+      ...known.map((other) => other.shares(tokens)),
     );
     const isCold = shared === 0 && known.every(({ settled }) => settled === 0);
     try {
@@ -114,8 +102,7 @@ export class PromptCache {
     }
     const start = lane.sequence.tokens.length;
     Object.assign(lane, {
-      rounding,
-      promptEnd: this.reusesDecoded(rounding) ? Infinity : tokens.length,
+      promptEnd: this.runtime.decodesAsItReads ? Infinity : tokens.length,
       lastMessage: boundaries.at(-2) ?? tokens.length,
       reply: boundaries.at(-1) ?? tokens.length,
       cut: Infinity,
@@ -200,22 +187,18 @@ export class PromptCache {
     return this.store.dispose();
   }
 
-  private roundingOf(promptLength: number): string {
-    return this.canRewind ? this.runtime.roundingOf(promptLength) : "any";
-  }
-
   /** False if something that was saved could not be had. */
   private async restore(lane: Lane, others: readonly Lane[], prompt: Prompt): Promise<boolean> {
     const { sequence } = lane;
-    const { tokens, rounding, chain } = prompt;
-    const heldBy = (holder: Lane) => Math.min(holder.shares(tokens, rounding), holder.held);
+    const { tokens, chain } = prompt;
+    const heldBy = (holder: Lane) => Math.min(holder.shares(tokens), holder.held);
     const donor = others.reduce((a, b) => (heldBy(b) > heldBy(a) ? b : a), lane);
     const [own, onDevice] = [heldBy(lane), heldBy(donor)];
     const found = this.store.find(chain);
     const reach = reachOf(found, onDevice);
 
     const { length } = sequence.tokens;
-    const live = length <= reach && lane.shares(tokens, rounding) === length ? length : 0;
+    const live = length <= reach && lane.shares(tokens) === length ? length : 0;
     const checkpoint = found.checkpoints.findLast(({ end }) => live < end && end <= reach);
     const start = this.isRecurrent ? (checkpoint?.end ?? live) : reach;
 
@@ -293,9 +276,9 @@ export class PromptCache {
   }
 
   /** Saves the recurrent state where it stands, if a prompt can use it. */
-  private async saveState({ sequence, settled, rounding, usedAt }: Lane): Promise<Saving> {
+  private async saveState({ sequence, settled, usedAt }: Lane): Promise<Saving> {
     await this.store.budget.settle();
-    const chain = new Chain(rounding, sequence.tokens.slice(0, settled));
+    const chain = new Chain(sequence.tokens.slice(0, settled));
     const value = { weight: settled, minor: settled < this.grain, usedAt };
     const found = this.store.find(chain);
     const isNew = settled > (found.checkpoints.at(-1)?.end ?? 0);

@@ -63,8 +63,8 @@ export interface Checkpoint {
 export interface ReadOptions {
   /** Stops within a pass and rejects with the signal's reason; what was read stays read. */
   signal?: AbortSignal;
-  /** Of the whole prompt that the tokens are part of; see `roundingOf`. Default: their number. */
-  promptLength?: number;
+  /** Leaves the bits that decoding these tokens would. That may be far slower. */
+  asDecoded?: boolean;
   /** How many of the given tokens have been read. */
   onProgress?: (done: number) => void;
   /** Asked before each pass for its checkpoints: those after `start`, up to and with `end`. */
@@ -149,10 +149,10 @@ export interface Runtime {
   readonly sequence: Sequence;
   readonly stateFormat: StateFormat;
   /**
-   * Names the arithmetic that reads a prompt of this length; decoding has that of length 0. Tokens
-   * that are read in the same one leave the same bits, however they were cut into calls.
+   * Whether a decoded token leaves the same bits as one that was read. Reading always leaves the
+   * same, however the tokens are cut into calls. So does decoding, in any windows.
    */
-  roundingOf(promptLength: number): string;
+  readonly decodesAsItReads: boolean;
   /**
    * Runs one window for up to `MAX_WINDOW` sequences. One that is alone adds its guesses, so it needs
    * room for that many positions, or up to the context's end. After a failure they are all empty.

@@ -1,6 +1,5 @@
 // One sequence on the device. It runs windows and prefill, and keeps its tokens and its state in step.
 
-import type { PrefillShape } from "../backend/backend.ts";
 import { EngineError } from "../errors.ts";
 import type { Description } from "../model/describe.ts";
 import { checkLogits } from "../model/logits.ts";
@@ -15,8 +14,8 @@ import type { SequenceMemory } from "./sequence-memory.ts";
 import type { Speculator } from "./speculation.ts";
 import type { Windows } from "./windows.ts";
 
-/** What reads a prompt: decode windows, or prefill in a short or a long prompt's arithmetic. */
-export type PassKind = "windows" | "short" | "long";
+/** Where windows give the bits of prefill, they read up to this many tokens, and do so sooner. */
+const LONGEST_READ_IN_WINDOWS = 3 * MAX_WINDOW;
 
 export interface SequenceParts {
   readonly description: Description;
@@ -25,7 +24,7 @@ export interface SequenceParts {
   readonly windows: Windows;
   readonly prefill: Prefill;
   readonly speculator: Speculator;
-  readonly passFor: (tokens: number, promptLength: number) => PassKind;
+  readonly decodesAsItReads: boolean;
 }
 
 export class LiveSequence implements Sequence {
@@ -52,20 +51,17 @@ export class LiveSequence implements Sequence {
   }
 
   async read(tokens: readonly number[], options: ReadOptions = {}): Promise<void> {
-    const { prefill, passFor } = this.parts;
-    const { signal, onProgress, shouldYield, promptLength = tokens.length } = options;
+    const { prefill, decodesAsItReads } = this.parts;
+    const { signal, onProgress, shouldYield, asDecoded } = options;
     await this.makeRoomFor(tokens);
     const first = this.tokens.length;
-    const pass = passFor(tokens.length, promptLength);
+    const inWindows = decodesAsItReads ? tokens.length <= LONGEST_READ_IN_WINDOWS : asDecoded;
     try {
       for (let done = 0; done < tokens.length && !(done > 0 && shouldYield?.());) {
         signal?.throwIfAborted();
-        const shape =
-          pass === "windows"
-            ? undefined
-            : prefill.firstPass(tokens.length - done, pass === "short");
-        const part = tokens.slice(done, done + (shape ? sum(shape.chunks) : MAX_WINDOW));
-        await this.readPart(part, shape, options);
+        const chunks = inWindows ? undefined : prefill.firstPass(tokens.length - done);
+        const part = tokens.slice(done, done + (chunks ? sum(chunks) : MAX_WINDOW));
+        await this.readPart(part, chunks, options);
         done = this.tokens.length - first;
         onProgress?.(done);
       }
@@ -131,8 +127,7 @@ export class LiveSequence implements Sequence {
     await this.makeRoomFor(tokens);
     const { description, windows, prefill } = this.parts;
     const inWindows = batch <= MAX_WINDOW || tokens.length === 0;
-    const short = prefill.isShort(tokens.length);
-    const step = inWindows ? batch : prefill.chunkWithLogits(Math.min(batch, tokens.length), short);
+    const step = inWindows ? batch : prefill.chunkWithLogits(Math.min(batch, tokens.length));
     const { rows } = description.model.head;
     try {
       for (let done = 0; done < tokens.length; done += step) {
@@ -141,9 +136,7 @@ export class LiveSequence implements Sequence {
           await this.advanceInWindow("decode", part);
           for (let i = 0; i < part.length; i++) yield (await windows.logits(i)).slice();
         } else {
-          const all = await this.guard(
-            prefill.logits(this.continuation(part), short).then(checkLogits),
-          );
+          const all = await this.guard(prefill.logits(this.continuation(part)).then(checkLogits));
           this.append(part, 0);
           for (let i = 0; i < part.length; i++) yield all.slice(i * rows, (i + 1) * rows);
         }
@@ -182,10 +175,10 @@ export class LiveSequence implements Sequence {
     this.tokens = [...tokens];
   }
 
-  /** Reads a pass's worth, or without a shape a window's, and saves the checkpoints wanted in it. */
+  /** Reads a pass's worth, or without chunks a window's, and saves the checkpoints wanted in it. */
   private async readPart(
     part: readonly number[],
-    shape: PrefillShape | undefined,
+    chunks: readonly number[] | undefined,
     { checkpoints }: ReadOptions,
   ) {
     const { memory, prefill } = this.parts;
@@ -195,7 +188,7 @@ export class LiveSequence implements Sequence {
     wanted.sort((a, b) => a.length - b.length);
     let saved = false;
     try {
-      if (!shape) {
+      if (!chunks) {
         for (const { length, target } of [
           ...wanted,
           { length: first + part.length, target: null },
@@ -209,7 +202,7 @@ export class LiveSequence implements Sequence {
           tokens: length - first,
           save: memory.regionSaver(target, state.memory),
         }));
-        await this.guard(prefill.read(this.continuation(part), shape, cuts));
+        await this.guard(prefill.read(this.continuation(part), chunks, cuts));
         this.append(part, 0);
       }
       saved = true;

@@ -1,7 +1,6 @@
 // Runs prefill: a prompt in large passes, in scratch memory that is taken while it is read.
 
 import type { Memory } from "@moraine/cuda-runtime";
-import { LONGEST_SHORT_PROMPT, type PrefillShape } from "../backend/backend.ts";
 import type { Continuation } from "../passes/inputs.ts";
 import type { Cut } from "../passes/passes.ts";
 import type { PrefillShapes } from "../passes/prefill-shapes.ts";
@@ -18,33 +17,29 @@ export class Prefill {
     private readonly waitsForExperts: (chunk: number) => boolean,
   ) {}
 
-  isShort(promptTokens: number): boolean {
-    return promptTokens <= LONGEST_SHORT_PROMPT;
-  }
-
-  /** The first pass over so many tokens. It has several chunks where one sweep for all pays. */
-  firstPass(tokens: number, short: boolean): PrefillShape {
+  /** The chunks of the first pass over so many tokens: several where one sweep for all pays. */
+  firstPass(tokens: number): number[] {
     const { shapes } = this;
     const { scratchBytes } = this.machine.room;
     const chunk = shapes.chunkIn(scratchBytes);
-    const pays = !short && tokens > chunk && this.waitsForExperts(chunk);
+    const pays = tokens > chunk && this.waitsForExperts(chunk);
     const span = pays ? shapes.spanIn(scratchBytes, tokens) : undefined;
-    return { chunks: shapes.firstPass(span ?? { chunk, count: 1 }, tokens), short };
+    return shapes.firstPass(span ?? { chunk, count: 1 }, tokens);
   }
 
-  chunkWithLogits(wanted: number, short: boolean): number {
-    return this.shapes.chunkWithLogits(this.machine.room.scratchBytes, wanted, short);
+  chunkWithLogits(wanted: number): number {
+    return this.shapes.chunkWithLogits(this.machine.room.scratchBytes, wanted);
   }
 
   /** The scratch memory stays taken until `rest`. */
-  async read(next: Continuation, shape: PrefillShape, cuts: readonly Cut[]): Promise<void> {
-    await this.run(next, shape, cuts, false);
+  async read(next: Continuation, chunks: readonly number[], cuts: readonly Cut[]): Promise<void> {
+    await this.run(next, chunks, cuts, false);
   }
 
   /** Reads one chunk, and gives each of its tokens' logits. */
-  async logits(next: Continuation, short: boolean): Promise<Float32Array> {
+  async logits(next: Continuation): Promise<Float32Array> {
     const { device, stream } = this.machine;
-    const { memory } = (await this.run(next, { chunks: [next.tokens.length], short }, [], true))!;
+    const { memory } = (await this.run(next, [next.tokens.length], [], true))!;
     const buffer = await device.allocateHost(memory.bytes);
     try {
       stream.copy(buffer, memory);
@@ -72,13 +67,13 @@ export class Prefill {
 
   private async run(
     next: Continuation,
-    shape: PrefillShape,
+    chunks: readonly number[],
     cuts: readonly Cut[],
     withLogits: boolean,
   ) {
     const { machine } = this;
     const { passes, supply } = machine;
-    const recording = passes.recordPrefill(shape, cuts, withLogits);
+    const recording = passes.recordPrefill(chunks, cuts, withLogits);
     const { scratch } = recording.recorder;
     await machine.withFiles(async () => {
       passes.inputs.writePlaces([next], recording.starts);

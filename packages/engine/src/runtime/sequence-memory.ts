@@ -2,7 +2,6 @@
 // RAM. What is worth copying is the prompt cache's business.
 
 import type { HostBuffer, Memory } from "@moraine/cuda-runtime";
-import { addon } from "../backend/addon.ts";
 import type { Blueprint } from "../model/blueprint.ts";
 import { alignUp, type Region } from "../ops/memory.ts";
 import { PAGE_POSITIONS } from "../ops/native.gen.ts";
@@ -31,7 +30,7 @@ export class SequenceMemory implements StateFormat {
     const { stateBytes, kv } = blueprint;
     this.checkpointBytes = stateBytes && alignUp(stateBytes + 4, RAM_PAGE_BYTES);
     this.pieceBytes = alignUp(blueprint.keyBytes(PIECE), RAM_PAGE_BYTES);
-    const processor = device.kind === "cuda" ? device.name : addon().instructionSets[0];
+    const processor = device.kind === "cuda" ? device.name : "cpu";
     this.name = [processor, kv, stateBytes, this.pieceBytes].join();
   }
 

@@ -64,7 +64,7 @@ export class Lanes {
   /** Gives an admitted request the lane that costs the fewest tokens, and room in it. */
   async enter(ticket: Ticket, prompt: Prompt): Promise<Lane> {
     const lane = this.choose(prompt, this.sizeFor(ticket.positions));
-    const shared = lane.shares(prompt.tokens, prompt.rounding);
+    const shared = lane.shares(prompt.tokens);
     this.start(ticket, lane);
     this.cache.expect(prompt);
     // A reply that was dropped or is generated again is not worth saving.
@@ -152,9 +152,9 @@ export class Lanes {
     });
   }
 
-  private choose({ tokens, rounding }: Prompt, size: number): Lane {
+  private choose({ tokens }: Prompt, size: number): Lane {
     const choices = this.idle.map((lane) => {
-      const shared = lane.shares(tokens, rounding);
+      const shared = lane.shares(tokens);
       return { lane, shared, loss: this.cache.worthOf(lane.settled - shared, lane) };
     });
     // The same conversation stays in its lane. Another with the same start gets a copy, if it fits.

@@ -122,7 +122,7 @@ export class Session {
     const { turns } = this.parts;
     const { sequence } = this.lane;
     const { signal } = this.task;
-    const all = { signal, promptLength: tokens.length, shouldYield: () => turns.isWanted };
+    const all = { signal, shouldYield: () => turns.isWanted };
     while (sequence.tokens.length < tokens.length) {
       await sequence.read(tokens.slice(sequence.tokens.length), { ...all, ...options });
       if (sequence.tokens.length < tokens.length) await turns.wait(this.task);
@@ -131,7 +131,7 @@ export class Session {
 
   /** Leaves the device until there is room again, and then makes up for whatever was lost. */
   private async makeWay(): Promise<void> {
-    const { cache, lanes } = this.parts;
+    const { runtime, cache, lanes } = this.parts;
     const { lane, prompt } = this;
     const { usedAt } = lane;
     lanes.leave(this.ticket!);
@@ -141,9 +141,9 @@ export class Session {
 
     // Decoded tokens that a prompt's arithmetic would round differently go through windows again.
     const tokens = [...prompt.tokens, ...this.decoded];
-    const known = cache.reusesDecoded(prompt.rounding) ? cache.extend(prompt, tokens) : prompt;
+    const known = runtime.decodesAsItReads ? cache.prompt(tokens, prompt.boundaries) : prompt;
     const checkpoints = await this.resume(ticket, known);
     await this.readUpTo(prompt.tokens, { checkpoints });
-    await this.readUpTo(tokens, { promptLength: 0 });
+    await this.readUpTo(tokens, { asDecoded: true });
   }
 }

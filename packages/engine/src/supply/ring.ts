@@ -95,11 +95,11 @@ export class Ring implements ExpertFeed {
     this.parts.stream.record(this.parts.link.routesReady);
   }
 
-  async schedule(tileRoutes: number, shares: boolean): Promise<AsyncIterable<Tiles>> {
+  async schedule(shares: boolean): Promise<AsyncIterable<Tiles>> {
     const { link, buffers } = this.parts;
     const bank = this.request.banks[this.bankIndex];
     await link.routesReady.synchronize();
-    const schedule = new Schedule(bank, this.request.chunks[this.chunkIndex], tileRoutes, buffers);
+    const schedule = new Schedule(bank, this.request.chunks[this.chunkIndex], buffers);
     const sent = new Set(this.batches.flatMap(({ experts }) => experts));
     const tiers = this.byTier(bank, (expert) => schedule.countOf(expert) > 0 && !sent.has(expert));
     const streamed = shares ? this.shareOut(bank, schedule, tiers.host) : tiers.host;

@@ -3,6 +3,7 @@
 import { orderBytes, type ScheduleBuffers, type Tiles } from "../backend/cuda/expert-feed.ts";
 import { setUint64, sizeOf } from "../backend/structs.ts";
 import { int32s } from "../ops/memory.ts";
+import { TILE_SIDE } from "../ops/native.gen.ts";
 import type { ExpertBank } from "../ops/operations.ts";
 
 export class Schedule {
@@ -16,7 +17,6 @@ export class Schedule {
   constructor(
     bank: ExpertBank,
     readonly tokens: number,
-    private readonly tileRoutes: number,
     buffers: ScheduleBuffers,
   ) {
     const routes = (this.routes = int32s(buffers.routes).subarray(0, tokens * bank.used));
@@ -52,14 +52,14 @@ export class Schedule {
 
   /** For experts that kernels find at `addresses`. */
   addTiles(experts: readonly number[], addresses: readonly number[]): Tiles {
-    const { starts, tileRoutes, words, end: offset } = this;
+    const { starts, words, end: offset } = this;
     const tileBytes = sizeOf("ExpertTile");
     const view = new DataView(words.buffer, words.byteOffset);
     experts.forEach((expert, i) => {
-      for (let first = starts[expert]; first < starts[expert + 1]; first += tileRoutes) {
+      for (let first = starts[expert]; first < starts[expert + 1]; first += TILE_SIDE) {
         setUint64(view, this.end, addresses[i]);
         view.setInt32(this.end + 8, first, true);
-        view.setInt32(this.end + 12, Math.min(tileRoutes, starts[expert + 1] - first), true);
+        view.setInt32(this.end + 12, Math.min(TILE_SIDE, starts[expert + 1] - first), true);
         this.end += tileBytes;
       }
     });

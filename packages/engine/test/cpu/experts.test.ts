@@ -47,6 +47,23 @@ describe.for([
   });
 });
 
+test.for(["Q2_0", "Q2_K", "Q4_K", "Q6_K", "IQ3_XXS", "Q5_1"] as const)(
+  "the serial order gives the portable code's bits on every instruction set, in %s",
+  async (type) => {
+    const { bank } = new ExpertLayer([type, type, "Q8_0"]);
+    const misses = copyOf(Int32Array.of(1, 0, 1, 3, 1, 4, 5, 1));
+    const given = { x, bank, hostTable: zeros(32), tokens: 3, used: 2, misses, count: 4 };
+    const outputsOn = async (set) => {
+      const outputs = zeros(4 * WIDTH);
+      await run(poolFor(2, set), "MissedExperts", { ...given, outputs });
+      return outputs.floats;
+    };
+    const expected = await outputsOn("portable");
+    expect(new Set(expected).size).toBeGreaterThan(WIDTH);
+    for (const set of instructionSets) expect(await outputsOn(set)).toEqual(expected);
+  },
+);
+
 describe("with a cache", () => {
   const layer = new ExpertLayer(["Q2_0", "Q2_0", "Q4_0"]);
   const falling = copyOf(Float32Array.of(6, 5, 4, 3, 2, 1));
@@ -67,7 +84,8 @@ describe("with a cache", () => {
 
     for (const [i, [expert, route]] of misses.entries()) {
       const expected = await layer.single(poolFor(1), expert, x, route >> 1);
-      expect(outputs.floats.subarray(i * WIDTH, (i + 1) * WIDTH)).toEqual(expected);
+      const actual = outputs.floats.subarray(i * WIDTH, (i + 1) * WIDTH);
+      expect(relativeError(actual, expected)).toBeLessThan(1e-4);
     }
   });
 

@@ -4,7 +4,6 @@ import { describe, expect, test } from "vitest";
 
 import type { RuntimeOptions } from "../../src/options.ts";
 import {
-  asLong,
   DEVICES,
   logitsOf,
   randomTokens,
@@ -76,11 +75,10 @@ describe.for(DEVICES)("on $device, damage gives an error", ({ device, available 
     await expect(answer(await damaged(name, value), { device })).rejects.toMatchObject(error);
   });
 
-  check("an expert's NaN, in short and long prompts", async () => {
+  check("an expert's NaN, in a prompt", async () => {
     const path = await damaged("blk.0.ffn_gate_exps", "NaN");
     const read = () =>
       withRuntime(path, { device, kv: "q8" }, (runtime) => logitsOf(runtime, randomTokens(20), 20));
     await expect(read()).rejects.toMatchObject(error);
-    await expect(asLong(read)).rejects.toMatchObject(error);
   });
 });

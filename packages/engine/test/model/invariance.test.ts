@@ -3,13 +3,13 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { decodeTrace } from "@moraine/expert-cache";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 
 import { draftSidecarPath } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import type { Counters, Runtime, SavedBytes } from "../../src/runtime/contract.ts";
+import { Prefill } from "../../src/runtime/prefill.ts";
 import {
-  asLong,
   DEVICES,
   folder,
   randomTokens,
@@ -33,7 +33,7 @@ const LENGTH = 60;
 describe.for(DEVICES)("on $device", ({ device, available }) => {
   const check = test.skipIf(!available);
   const using = async <T>(options: RuntimeOptions, use: (runtime: Runtime) => Promise<T>) =>
-    withRuntime(await synthetic(MODEL), { device, hcQ8: true, ...options }, use, 7);
+    withRuntime(await synthetic(MODEL), { device, ...options }, use, 7);
 
   /** Two replies, with a cancelled request between them. */
   const converse = (options: RuntimeOptions) =>
@@ -67,13 +67,6 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     if (cacheSlots === 100) expect(cache.exchanges).toBeGreaterThan(0);
   });
 
-  check("a long prompt, with few slots or all", () =>
-    asLong(async () => {
-      const few = await using({ cacheSlots: 9 }, (runtime) => reply(runtime, PROMPT, 10));
-      expect(await using({}, (runtime) => reply(runtime, PROMPT, 10))).toEqual(few);
-    }),
-  );
-
   const switches = [true, false].flatMap((exchangeRotate) =>
     [true, false].map((exchangeDuplex) => ({ exchangeRotate, exchangeDuplex })),
   );
@@ -94,16 +87,32 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     expect(cache.fileReads).toBeGreaterThan(0);
   });
 
-  check.for([true, false])("hyper-connections on the host: %s", async (hcHost) => {
-    const { hc } = await expectSameTokens({ cacheSlots: 100, hcHost });
-    expect(hc.stagedBytes > 0).toBe(hcHost);
+  check("hyper-connections on the host", async () => {
+    const [kept, staged] = [
+      await converse({ cacheSlots: 100, hcQ8: true, hcHost: false }),
+      await converse({ cacheSlots: 100, hcHost: true }),
+    ];
+    expect(staged.tokens).toEqual(kept.tokens);
+    expect([kept, staged].map(({ counters }) => counters.hc.stagedBytes > 0)).toEqual([
+      false,
+      true,
+    ]);
+  });
+
+  check("a prompt that is read layer by layer, in uneven chunks", async () => {
+    const firstPass = vi.spyOn(Prefill.prototype, "firstPass");
+    firstPass.mockImplementation((tokens) => (tokens > 50 ? [20, 20, 11] : [tokens]));
+    const options = { cacheSlots: 60, residentBudgetGib: 0.002 };
+    const tokens = await using(options, (runtime) => reply(runtime, PROMPT, 10));
+    firstPass.mockRestore();
+    expect(tokens).toEqual((await expected()).slice(0, 10));
   });
 
   check("drafts that are mostly wrong", async () => {
     const draft = draftSidecarPath(await synthetic(MODEL));
     await expectSameTokens({ cacheSlots: 100, draft });
     const inline = await synthetic({ ...MODEL, draft: "inline" });
-    await withRuntime(inline, { device, hcQ8: true, draft: "on" }, async (runtime) => {
+    await withRuntime(inline, { device, draft: "on" }, async (runtime) => {
       expect(await reply(runtime, PROMPT, LENGTH)).toEqual(await expected());
       expect(runtime.counters().draft.offered).toBeGreaterThan(2 * LENGTH);
     });
@@ -164,7 +173,7 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
 
       for (const { length, target } of saved) {
         await restore(length, target);
-        await sequence.read(PROMPT.slice(length, -1), { promptLength: PROMPT.length - 1 });
+        await sequence.read(PROMPT.slice(length, -1));
         const tokens = await take(sequence.generate(PROMPT.at(-1)!, variedSampler()), LENGTH);
         expect(tokens).toEqual(await expected());
       }

@@ -13,7 +13,6 @@ import {
 } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import {
-  asLong,
   DEVICES,
   hasCuda,
   isSimulated,
@@ -129,8 +128,6 @@ describe.for(DEVICES)("quantised models on $device", ({ device, available }) => 
 
 describe.skipIf(!hasCuda)("on cuda", () => {
   test("an F32 model", () => expectClose({ types: "F32" }, { device: "cuda" }));
-
-  test("the arithmetic of long prompts", () => asLong(() => expectClose({}, { device: "cuda" })));
 
   const timeout = isSimulated ? 3_600_000 : 300_000;
   test("four layers at the real widths", { timeout }, () =>

@@ -11,14 +11,14 @@ import { assemble } from "../../src/load/assemble.ts";
 import type { Blueprint } from "../../src/model/blueprint.ts";
 import { describeModel } from "../../src/model/describe.ts";
 import type { Model } from "../../src/model/model.ts";
-import type { Tensor } from "../../src/ops/memory.ts";
+import type { Pointer, Tensor } from "../../src/ops/memory.ts";
 import type { Residual } from "../../src/ops/operations.ts";
 import type { Ops } from "../../src/ops/ops.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import { makePlan } from "../../src/plan/planner.ts";
 import { measure } from "../../src/plan/resources.ts";
 import { HandOff } from "../../src/supply/hand-off.ts";
-import { asLong, DEVICES, hasCuda, randomTokens, synthetic } from "./support.ts";
+import { DEVICES, hasCuda, randomTokens, synthetic } from "./support.ts";
 
 const TOKENS = 150;
 
@@ -42,12 +42,36 @@ const withNgrams: Part = (ops, model) => {
   return streams;
 };
 
-/** Prefill's router rounds in a way of its own, so here the input itself serves as the logits. */
+/** The input itself serves as the logits, so that every device and pass chooses alike. */
 const routedByInput: Part = (ops, { embedding }, blueprint) => {
   const [x, out] = [ops.embed(embedding), ops.embed(embedding, 1, 0)];
   ops.experts(blueprint!.banks[0], x, x, null, onto(out));
   return out;
 };
+
+const denseAttention = added(({ layers }) => layers.at(-1)!.mixer.forward);
+
+/** A few entries of every row are a thousand times the others, as in trained models. */
+const withOutliers =
+  (part: Part): Part =>
+  (ops, model, blueprint) => {
+    const embed = (table, copies = 1, scale = 1) => {
+      const x = ops.embed(table, copies, scale);
+      if (scale === 0) return x;
+      const gains = new Float32Array(x.width).map((_, i) => (i % 97 === 5 ? 1000 : 1));
+      return ops.norm(x, outlierGains(blueprint!, gains), 1e-6);
+    };
+    return part(Object.assign(Object.create(ops), { embed }), model, blueprint);
+  };
+
+/** Every recording asks again, but the loader has to hear of a vector only once. */
+const knownGains = new WeakMap<Blueprint, Map<number, Pointer>>();
+function outlierGains(blueprint: Blueprint, gains: Float32Array): Pointer {
+  const known = knownGains.get(blueprint) ?? new Map();
+  if (!known.has(gains.length)) known.set(gains.length, blueprint.vector(gains.length, gains));
+  knownGains.set(blueprint, known);
+  return known.get(gains.length);
+}
 
 const PARTS: Record<string, Part> = {
   embedding: (ops, model) => ops.embed(model.embedding, 2, 3),
@@ -90,7 +114,7 @@ async function run(part: Part, path: string, options: RuntimeOptions, batches: n
   const plan = makePlan(description, options, measure(gpu, options));
   const loading = { device, plan, options: { threads: 2, ...options }, hooks: {}, stack };
   const { sequences, machine } = await assemble(loading);
-  const { sequence } = sequences.face;
+  const { sequence } = sequences;
   const copy = await device.allocateHost(tap.rows.bytes);
   const results: Float32Array[][] = [];
   for (const batch of batches) {
@@ -105,14 +129,19 @@ async function run(part: Part, path: string, options: RuntimeOptions, batches: n
   return results;
 }
 
-/** The relative error that nine rows in ten stay under; a near-tie may spoil the odd one. */
-function typicalError(expected: Float32Array[], actual: Float32Array[]): number {
+/**
+ * The worst row's relative error. Where experts or blocks are chosen, a near-tie may spoil the odd
+ * row, so there it is the error that nine rows in ten stay under.
+ */
+function errorOf(part: Part, expected: Float32Array[], actual: Float32Array[]): number {
   const errors = expected.map((row, t) => {
     const squares = (of: (value: number, i: number) => number) =>
       row.reduce((sum, value, i) => sum + of(value, i) ** 2, 0);
     return Math.sqrt(squares((value, i) => value - actual[t][i]) / squares((value) => value));
   });
-  return errors.some(Number.isNaN) ? NaN : errors.sort((a, b) => a - b)[0.9 * TOKENS];
+  const share = part === PARTS.experts || part === PARTS.attention ? 0.9 : 1;
+  if (errors.some(Number.isNaN)) return NaN;
+  return errors.sort((a, b) => a - b)[Math.ceil(share * errors.length) - 1];
 }
 
 const differingRows = (a: Float32Array[], b: Float32Array[]) =>
@@ -162,13 +191,6 @@ describe.for(DEVICES)("a token's result does not depend on its batch, on $device
     expect([differingRows(one, three), differingRows(one, eight)]).toEqual([0, 0]);
     expect(differingRows(some, all)).toBe(0);
   });
-
-  check("experts of a long prompt", async () => {
-    const path = await synthetic(SIZES[1][1]);
-    const options = { device: target.device };
-    const [some, all] = await asLong(() => run(PARTS.experts, path, options, [37, TOKENS]));
-    expect(differingRows(some, all)).toBe(0);
-  });
 });
 
 describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
@@ -176,18 +198,42 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
     const [expected] = await run(part, path, { ...options, device: "cpu" }, [TOKENS]);
     const onCuda = { ...options, device: "cuda", cacheSlots: 24 } as const;
     const [window, prefill] = await run(part, path, onCuda, [5, TOKENS]);
-    // Windows round their inputs as the CPU does. Prefill does not, so it differs by that rounding.
-    expect.soft(typicalError(expected, window), "window").toBeLessThan(0.01);
-    expect.soft(typicalError(expected, prefill), "prefill").toBeLessThan(0.03);
-    if (part !== PARTS.experts) return;
-    const [long] = await asLong(() => run(part, path, onCuda, [TOKENS]));
-    expect.soft(typicalError(expected, long), "a long prompt").toBeLessThan(0.03);
+    // Prefill multiplies floats in BF16, and so differs by that rounding.
+    expect.soft(errorOf(part, expected, window), "window").toBeLessThan(0.01);
+    expect.soft(errorOf(part, expected, prefill), "prefill").toBeLessThan(0.03);
   }
 
   describe.for(SIZES)("at %s sizes", ([, model]) => {
     test.for(Object.entries(PARTS))("%s", async ([, part]) => {
       await expectAgreement(part, await synthetic(model));
     });
+  });
+
+  test.for(["head", "hyper-connection input", "DeltaNet"])(
+    "%s with outliers, at awkward sizes",
+    async (name) => expectAgreement(withOutliers(PARTS[name]), await synthetic(SIZES[1][1])),
+  );
+
+  test.for([
+    [64, "f16", "qwen3"],
+    [128, "q8", "qwen3"],
+    [256, "f16", "qwen35"],
+  ] as const)(
+    "attention to everything, %i wide in %s, at awkward sizes",
+    async ([headDim, kv, architecture]) => {
+      const dims = { embd: 96, heads: 6, kvHeads: 2, headDim };
+      const path = await synthetic({ architecture, dims });
+      await expectAgreement(denseAttention, path, { kv });
+      const [some, all] = await run(denseAttention, path, { device: "cuda", kv }, [37, TOKENS]);
+      expect(differingRows(some, all)).toBe(0);
+    },
+  );
+
+  test("experts of mixed kinds, at awkward sizes", async () => {
+    const experts = { ffn_gate_exps: "BF16", other: "Q4_0" } as const;
+    const dims = { layers: 1, embd: 96, expertFf: 160, experts: 96, expertsUsed: 3 };
+    const path = await synthetic({ architecture: "qwen3moe", types: { experts }, dims });
+    await expectAgreement(routedByInput, path);
   });
 
   test("attention with --kv q8", async () => {
@@ -262,21 +308,22 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
     });
 
     test.skipIf(blockFormat(type).weights === 1)(
-      "a short prompt's experts, to the bit",
+      "a prompt's experts, to the bit when the CPU takes a share",
       async () => {
         const path = await synthetic({
           ...model,
           dims: { ...dims, embd: 256, expertFf: 256, experts: 256 },
         });
-        const [expected] = await run(routedByInput, path, { device: "cpu" }, [TOKENS]);
+        const [onCpu] = await run(routedByInput, path, { device: "cpu" }, [TOKENS]);
+        const [expected] = await run(routedByInput, path, { device: "cuda" }, [TOKENS]);
+        expect(errorOf(routedByInput, onCpu, expected)).toBeLessThan(0.01);
         const share = vi.spyOn(HandOff.prototype, "share");
-        const [actual] = await run(routedByInput, path, { device: "cuda", cacheSlots: 40 }, [
-          TOKENS,
-        ]);
-        const [[, , onCpu]] = share.mock.calls;
+        const few = { device: "cuda", cacheSlots: 40 } as const;
+        const [actual] = await run(routedByInput, path, few, [TOKENS]);
+        const [[, , taken]] = share.mock.calls;
         share.mockRestore();
         expect(differingRows(expected, actual)).toBe(0);
-        expect(onCpu.length).toBeGreaterThan(0);
+        expect(taken.length).toBeGreaterThan(0);
       },
     );
   });

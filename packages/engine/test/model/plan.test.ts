@@ -65,17 +65,15 @@ describe("the plan", () => {
   test("reserves enough for every size of pass, with F32 hyper-connections too", () => {
     const model = { ...FOUR_LAYERS, types: { small: "F32" } } as const;
     const { passes, shapes } = wholePlan(model, { hcQ8: true });
-    const bytesOf = (chunks, short) =>
-      passes.recordPrefill({ chunks, short }).recorder.scratch.bytes;
+    const bytesOf = (chunks) => passes.recordPrefill(chunks).recorder.scratch.bytes;
     for (const tokens of [1, 7, 9, 63, 64, 65, 1000, 1024, 1025, 2047]) {
       const planned = shapes.chunkBytes(shapes.chunks.findLast((chunk) => chunk >= tokens));
-      expect(bytesOf([tokens], false)).toBeLessThanOrEqual(planned);
-      expect(bytesOf([Math.min(tokens, 1024)], true)).toBeLessThanOrEqual(planned);
+      expect(bytesOf([tokens])).toBeLessThanOrEqual(planned);
     }
     const span = { chunk: 512, count: 9 };
     for (const tokens of [513, 1027, 4001, 4608]) {
       const chunks = shapes.firstPass(span, tokens);
-      expect(bytesOf(chunks, false)).toBeLessThanOrEqual(shapes.spanBytes(span));
+      expect(bytesOf(chunks)).toBeLessThanOrEqual(shapes.spanBytes(span));
     }
   });
 

@@ -2,31 +2,45 @@
 
 import { afterEach, describe, expect, test, vi } from "vitest";
 
+import { planModel } from "../../src/index.ts";
+import { MIB } from "../../src/sizes.ts";
 import { isSimulated, randomTokens, reply, synthetic, withRuntime } from "./support.ts";
-
-const MIB = 2 ** 20;
 
 afterEach(() => void vi.unstubAllEnvs());
 
 describe.skipIf(!isSimulated)("on simulated cuda", () => {
-  test.for([false, true])(
-    "little pinned RAM changes no token, with resident experts: %s",
-    async (residentExperts) => {
-      const path = await synthetic({ dims: { experts: 128, expertFf: 128 } });
-      const options = { device: "cuda", cacheSlots: 100, residentExperts } as const;
+  // After a refusal, the simulator also fails every allocation of VRAM.
+  test.for([{}, { residentExperts: true }, { residentBudgetGib: 0.008 }])(
+    "little pinned RAM, or none, changes no token, with %o",
+    async (mode) => {
+      const path = await synthetic({ dims: { experts: 256, expertFf: 128 } });
+      const options = { device: "cuda", cacheSlots: 100, ...mode } as const;
       const answer = () =>
-        withRuntime(path, options, (runtime) => reply(runtime, randomTokens(40), 6));
-      const expected = await answer();
-      for (const limit of [3, 5, 8]) {
-        vi.stubEnv("MORAINE_SIMULATED_PIN_BYTES", String(limit * MIB));
-        expect(await answer()).toEqual(expected);
+        withRuntime(path, options, async (runtime) => ({
+          tokens: await reply(runtime, randomTokens(20), 4),
+          ram: runtime.plan.ram,
+        }));
+      const { tokens, ram } = await answer();
+      const [control, experts] = ["inputs and outputs", "experts"].map(
+        (part) => ram.find(({ name }) => name === part)!.bytes,
+      );
+      for (const limit of [
+        0,
+        control + 8192,
+        control + experts / 2,
+        (control + experts) / 2,
+        1024 * MIB,
+      ]) {
+        vi.stubEnv("MORAINE_SIMULATED_PIN_BYTES", String(Math.floor(limit)));
+        expect((await answer()).tokens, `after ${limit} bytes`).toEqual(tokens);
       }
     },
   );
 
-  test("none at all is refused by name", async () => {
-    vi.stubEnv("MORAINE_SIMULATED_PIN_BYTES", "0");
-    const loading = withRuntime(await synthetic(), { device: "cuda" }, async () => {});
-    await expect(loading).rejects.toThrow(/refused to pin/);
+  test("a display keeps its margin, also under --vram-gib", async () => {
+    const path = await synthetic();
+    vi.stubEnv("MORAINE_SIMULATED_DISPLAY", "1");
+    const { notes } = await planModel(path, { vramGib: 1024, context: 64 });
+    expect(notes.join()).toMatch(/beside a margin for the display/);
   });
 });

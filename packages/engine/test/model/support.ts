@@ -4,14 +4,13 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { openGguf, writeGguf, type MetadataEntry, type TensorSource } from "@moraine/gguf";
-import { afterAll, vi } from "vitest";
+import { afterAll } from "vitest";
 
 import { writeSyntheticModel, type SyntheticOptions } from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import { openGpu } from "../../src/plan/resources.ts";
 import { loadRuntime } from "../../src/load/runtime.ts";
 import type { Runtime, Sampler } from "../../src/runtime/contract.ts";
-import { Prefill } from "../../src/runtime/prefill.ts";
 
 const gpu = await openGpu({});
 await gpu?.close();
@@ -101,12 +100,6 @@ export async function withRuntime<T>(
   } finally {
     await runtime.dispose();
   }
-}
-
-/** Within `body`, prompts of any length take the arithmetic of long ones. */
-export async function asLong<T>(body: () => Promise<T>): Promise<T> {
-  const isShort = vi.spyOn(Prefill.prototype, "isShort").mockReturnValue(false);
-  return body().finally(() => isShort.mockRestore());
 }
 
 export async function logitsOf({ sequence }: Runtime, tokens: readonly number[], batch: number) {

@@ -1,11 +1,11 @@
 // A request decides its tokens: whatever was cached, whatever else runs, at any budget.
 
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { crc32 } from "node:zlib";
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { loadModel } from "../../src/index.ts";
+import { DEMO_MODEL, loadModel } from "../../src/index.ts";
+import { PassInputs } from "../../src/passes/inputs.ts";
 import { LiveSequence } from "../../src/runtime/live-sequence.ts";
-import { Prefill } from "../../src/runtime/prefill.ts";
 import { DEVICES, folder, isSimulated, synthetic } from "../model/support.ts";
 import { scriptedEngine } from "../support/scripted-engine.ts";
 import { ScriptedSequence } from "../support/scripted-sequence.ts";
@@ -79,7 +79,7 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     : { starts: 2, clients: 3, turns: 3, longestText: 300, longestReply: 16 };
   const context = isSlow ? 256 : 640;
 
-  /** Each token is drawn from every bit of its logits, and the longer prompts count as long. */
+  /** Each token is drawn from every bit of its logits. */
   function sharpen() {
     const sample = Reflect.get(LiveSequence.prototype, "sample");
     const byBits = {
@@ -90,10 +90,9 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     vi.spyOn(LiveSequence.prototype, "sample").mockImplementation(function () {
       return sample.call(this, byBits);
     });
-    vi.spyOn(Prefill.prototype, "isShort").mockImplementation((tokens) => tokens < context / 3);
   }
 
-  async function simulate(architecture, seed: number) {
+  async function simulate(architecture, seed: number, parallels = [1, 2, 8]) {
     sharpen();
     const draft = architecture === "qwen4exp" ? "inline" : undefined;
     const path = await synthetic({ architecture, draft });
@@ -104,7 +103,7 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
         loadModel(path, {
           ...model,
           draft: dice.oneOf("off", "on"),
-          parallel: dice.oneOf(1, 2, 8),
+          parallel: dice.oneOf(...parallels),
           cacheSlots: dice.oneOf(9, undefined),
           promptCacheGib: dice.oneOf(0.002, 1),
           promptCacheDir: join(folder, `${device}-${architecture}-${seed}`),
@@ -120,5 +119,38 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     const { answered, strays } = await simulate(architecture, seed);
     expect(strays).toEqual([]);
     expect(cachedShare(answered)).toBeGreaterThan(0.05);
+  });
+
+  check("it fails if a row takes another's state", async () => {
+    const writePlaces = Reflect.get(PassInputs.prototype, "writePlaces");
+    vi.spyOn(PassInputs.prototype, "writePlaces").mockImplementation(function (rows, cuts) {
+      const mixed = rows.map((row, i) => ({ ...row, stateOffset: rows.at(i - 1).stateOffset }));
+      writePlaces.call(this, mixed, cuts);
+    });
+    expect((await simulate("qwen35", 0, [8])).strays).not.toEqual([]);
+  });
+
+  // MORAINE_TRAFFIC_MODEL names a large file, such as the benchmarks' workload.
+  const { MORAINE_TRAFFIC_MODEL: large } = process.env;
+  const files = device === "cuda" && !isSlow ? [DEMO_MODEL, ...(large ? [large] : [])] : [];
+  check.for(files)("a file as it is: %s", { timeout: 600_000 }, async (path) => {
+    sharpen();
+    const model = { device, context: 2048 };
+    const answered = await runTraffic({
+      seed: 1,
+      open: (dice) =>
+        loadModel(path, {
+          ...model,
+          vramGib: dice.oneOf(8, 12),
+          parallel: dice.oneOf(3, 8),
+          promptCacheGib: dice.oneOf(0.5, 4),
+          promptCacheDir: join(folder, `file-${basename(path)}`),
+        }),
+      ...size,
+      clients: 5,
+    });
+    await using engine = await loadModel(path, { ...model, draft: "off", promptCacheGib: 0 });
+    expect(await strayReplies(answered, engine)).toEqual([]);
+    expect(answered.length).toBeGreaterThan(10);
   });
 });

@@ -23,7 +23,7 @@ export interface ScriptedOptions extends SavingOptions {
   parallel?: number;
   /** Default: true. */
   recurrent?: boolean;
-  /** Whether decoding, prompts of up to 300 tokens and longer ones round differently. */
+  /** Whether decoding and reading round differently. */
   roundsLikeGpu?: boolean;
   tokenDelay?: number;
   readDelay?: number;
@@ -104,9 +104,8 @@ export class ScriptedRuntime implements Runtime {
     return this.sequence.tokens;
   }
 
-  roundingOf(promptLength: number): string {
-    if (!this.options.roundsLikeGpu) return "any";
-    return promptLength <= 24 ? "windows" : promptLength <= 300 ? "short" : "long";
+  get decodesAsItReads(): boolean {
+    return !this.options.roundsLikeGpu;
   }
 
   async decode(rows: readonly Row[]): Promise<void> {

@@ -46,7 +46,7 @@ export class ScriptedSequence implements Sequence {
       const [first, part] = [this.tokens.length, tokens.slice(done, done + CHUNK)];
       const wanted = (await options.checkpoints?.(first, first + part.length)) ?? [];
       for (const token of part) {
-        this.#take(token, options.promptLength ?? tokens.length);
+        this.#take(token, options.asDecoded);
         for (const { length, target } of wanted) {
           if (length === this.tokens.length) wordsOf(target)[0] = this.#state;
         }
@@ -60,7 +60,7 @@ export class ScriptedSequence implements Sequence {
 
   async *sample(sampler: Sampler): AsyncGenerator<number, void> {
     using _ = this.runtime.use();
-    this.#take(this.last, 0);
+    this.#take(this.last, true);
     yield await this.runtime.pick(this, sampler);
   }
 
@@ -76,7 +76,7 @@ export class ScriptedSequence implements Sequence {
     const row = new Float32Array(this.runtime.vocabularySize);
     for (const token of tokens) {
       await pause();
-      this.#take(token, 0);
+      this.#take(token, true);
       yield row.fill(token);
     }
   }
@@ -109,11 +109,11 @@ export class ScriptedSequence implements Sequence {
     return this.#copy(() => (this.#state = state ? wordsOf(state)[0] : 0));
   }
 
-  #take(token: number, promptLength: number): void {
+  #take(token: number, isDecoded = false): void {
     const { options, keys } = this.runtime;
     const position = this.tokens.push(token) - 1;
     const earlier = position > 0 ? keys[this.start + position - 1] : 0;
-    const rounding = this.runtime.roundingOf(promptLength).length;
+    const rounding = Number(isDecoded && !this.runtime.decodesAsItReads);
     const key = [token, rounding, this.#state].reduce(mix, earlier) | 0;
     this.#keys(position, position + 1)[0] = key;
     if (options.recurrent !== false) this.#state = mix(this.#state, key) | 0;

@@ -4,6 +4,7 @@ import { pathToFileURL } from "node:url";
 import type { LoadOptions } from "@moraine/engine";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { atLeast, runProgram } from "../../flags.ts";
+import { PROFILES } from "./profiles.ts";
 import { Results, type ResultFiles } from "./results.ts";
 import { DECODE_TOKENS, PROMPT_TOKENS } from "./workload.ts";
 
@@ -37,6 +38,17 @@ export function loadOptions({ device, cacheSlots, threads, context }: CommonFlag
   return { device, cacheSlots, threads, context };
 }
 
+/** The same for `moraine serve`, without speculation. */
+export function serveFlags({ device, cacheSlots, threads, context }: CommonFlags): string[] {
+  const all = { device, "cache-slots": cacheSlots, threads, context, draft: "off" };
+  return Object.entries(all).flatMap(([name, value]) => (value ? [`--${name}`, `${value}`] : []));
+}
+
+export const profileOption = (name: string): Option =>
+  new Option("--profile <name>", "the machine to stand in for")
+    .choices(Object.keys(PROFILES))
+    .default(name);
+
 /** For the scripts that take any option of `loadModel`. */
 export function jsonOptions(): Option {
   return new Option("--options <json>", 'for loadModel, such as {"device":"cuda"}')
@@ -44,7 +56,10 @@ export function jsonOptions(): Option {
     .default({});
 }
 
-export function benchCommand(name: string, { context = 32_768, limit = 120 } = {}): Command {
+export function benchCommand(
+  name: string,
+  { context = 32_768, promptTokens = PROMPT_TOKENS, limit = 120 } = {},
+): Command {
   return new Command(name)
     .argument("[model]", "a GGUF file; without one, only the report of earlier runs is printed")
     .option("--out <file>", "save the results as JSON, beside those that it already holds")
@@ -53,7 +68,7 @@ export function benchCommand(name: string, { context = 32_768, limit = 120 } = {
     .option("--cache-slots <n>", "expert slots, for a trial on the CPU", count)
     .option("--threads <n>", "CPU threads", count)
     .option("--context <n>", "tokens of context", count, context)
-    .option("--prompt-tokens <n>", "of the prompt before timed decoding", count, PROMPT_TOKENS)
+    .option("--prompt-tokens <n>", "of the prompt before timed decoding", count, promptTokens)
     .option("--decode-tokens <n>", "to time", count, DECODE_TOKENS)
     .option("--limit <seconds>", "after which a process is given up", positive, limit);
 }

@@ -5,7 +5,8 @@ import { mean } from "../../statistics.ts";
 export const GIB = 2 ** 30;
 
 export const whole = (value: number): string => Math.round(value).toLocaleString("en");
-export const figure = (value: number): string => (value < 100 ? value.toFixed(1) : whole(value));
+export const figure = (value: number): string =>
+  value < 100 ? value.toFixed(value < 10 ? 2 : 1) : whole(value);
 export const gib = (bytes: number): string => (bytes / GIB).toFixed(2);
 export const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 export const verdict = (holds: boolean): string => (holds ? "yes" : "**no**");

@@ -5,7 +5,7 @@ import { readFile } from "node:fs/promises";
 import { createInterface } from "node:readline";
 
 export interface Peaks {
-  /** Anonymous memory. That includes Moraine's pinned buffers, and no mapped file. */
+  /** Anonymous memory, with pinned buffers. Given a file: all resident memory, and its cached pages. */
   ramBytes: number;
   /** All that is in use on the first GPU; 0 without nvidia-smi. */
   vramBytes: number;
@@ -14,7 +14,7 @@ export interface Peaks {
 const QUERY = ["--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"];
 
 /** Call the result while the process still lives: it takes a last sample and stops. */
-export function watchMemory(pid: number | undefined): () => Promise<Peaks> {
+export function watchMemory(pid: number | undefined, file?: string): () => Promise<Peaks> {
   const peaks: Peaks = { ramBytes: 0, vramBytes: 0 };
   const note = (name: keyof Peaks, bytes: number): void => {
     if (bytes > peaks[name]) peaks[name] = bytes;
@@ -22,8 +22,16 @@ export function watchMemory(pid: number | undefined): () => Promise<Peaks> {
   const noteVram = (mib: string): void => note("vramBytes", Number(mib) * 2 ** 20);
   const sampleRam = async (): Promise<void> => {
     const status = await readFile(`/proc/${pid}/status`, "utf8").catch(() => "");
-    note("ramBytes", Number(/^RssAnon:\s+(\d+)/m.exec(status)?.[1]) * 1024);
+    const bytesOf = (name: string) =>
+      1024 * Number(RegExp(`^${name}:\\s+(\\d+)`, "m").exec(status)?.[1]);
+    note("ramBytes", file ? bytesOf("VmRSS") + cachedBytes : bytesOf("RssAnon"));
   };
+  let cachedBytes = 0;
+  const sampleCache = (path: string) =>
+    execFile("fincore", ["-nb", "-o", "RES", path], (error, text) => {
+      cachedBytes = error ? Infinity : Number(text);
+    });
+  const cacheTimer = file && setInterval(sampleCache, 1000, file);
 
   const timer = setInterval(() => void sampleRam(), 100);
   // One looping nvidia-smi, because starting it again and again would disturb the timing.
@@ -35,6 +43,7 @@ export function watchMemory(pid: number | undefined): () => Promise<Peaks> {
 
   return async () => {
     clearInterval(timer);
+    clearInterval(cacheTimer);
     // A child that failed to start has no id, and killing it would signal our own process group.
     if (loop.pid) loop.kill("SIGKILL");
     await sampleRam();

@@ -31,7 +31,10 @@ export interface Timing {
 }
 
 /** Leaves out the last fifth of the vocabulary, where the special tokens are. */
-export function randomPrompt({ seed, promptTokens }: Request, vocabularySize: number): number[] {
+export function randomPrompt(
+  { seed, promptTokens }: Omit<Request, "decodeTokens">,
+  vocabularySize: number,
+): number[] {
   const random = seeded(`prompt ${seed}`);
   return Array.from({ length: promptTokens }, () => Math.floor(0.8 * vocabularySize * random()));
 }
@@ -42,11 +45,17 @@ export async function metadataOf(model: string): Promise<GgufModel["metadata"]> 
   return file.metadata;
 }
 
+/** Gives random prompts for a model, by their length and seed. */
+export async function promptsFor(model: string) {
+  const { length } = (await metadataOf(model)).get("tokenizer.ggml.tokens") as string[];
+  return (promptTokens: number, seed: number) => randomPrompt({ seed, promptTokens }, length);
+}
+
 export function loadForTiming(model: string, options: LoadOptions): Promise<Engine> {
   const log = (line: string): void => {
-    if (!/^prompt cache|--no-hc-q8/.test(line)) progress(`engine: ${line}`);
+    if (!/^prompt cache|--hc-q8/.test(line)) progress(`engine: ${line}`);
   };
-  return loadModel(model, { draft: "off", promptCacheGib: 0, log, ...options });
+  return loadModel(model, { draft: "off", log, ...options });
 }
 
 interface TimingOptions {

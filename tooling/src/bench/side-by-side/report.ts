@@ -2,10 +2,12 @@
 
 import { mean } from "../../statistics.ts";
 import * as format from "../harness/format.ts";
+import { PROFILES } from "../harness/profiles.ts";
 import { CELLS, type Cell } from "./cells.ts";
 
 /** One engine in one cell. */
 export interface Entry {
+  profile: string;
   cell: string;
   engine: "moraine" | "peer";
   /** When the command started. Figures of different runs may be from different machines. */
@@ -13,11 +15,11 @@ export interface Entry {
   model: string;
   settings: string;
   values: number[];
-  hitRate?: number;
   vramBytes?: number;
 }
 
 interface Row {
+  machine: string;
   cell: Cell;
   ours?: Entry;
   theirs?: Entry;
@@ -26,14 +28,17 @@ interface Row {
 }
 
 function rowsOf(entries: readonly Entry[]): Row[] {
-  return Object.entries(CELLS).flatMap(([name, cell]): Row[] => {
-    const [ours, theirs] = ["moraine", "peer"].map((engine) =>
-      entries.find((entry) => entry.cell === name && entry.engine === engine),
-    );
-    if (!ours || !theirs) return ours || theirs ? [{ cell, ours, theirs }] : [];
-    const ratio = mean(ours.values) / mean(theirs.values);
-    return [{ cell, ours, theirs, ratio: cell.metric === "start" ? 1 / ratio : ratio }];
-  });
+  return Object.entries(PROFILES).flatMap(([profile, { label: machine }]) =>
+    Object.entries(CELLS).flatMap(([name, cell]): Row[] => {
+      const own = entries.filter((entry) => entry.profile === profile && entry.cell === name);
+      const [ours, theirs] = ["moraine", "peer"].map((by) =>
+        own.find(({ engine }) => engine === by),
+      );
+      if (!ours || !theirs) return own.length > 0 ? [{ machine, cell, ours, theirs }] : [];
+      const ratio = mean(ours.values) / mean(theirs.values);
+      return [{ machine, cell, ours, theirs, ratio: cell.inSeconds ? 1 / ratio : ratio }];
+    }),
+  );
 }
 
 const isMixed = ({ ours, theirs }: Row): boolean => !!ours && !!theirs && ours.run !== theirs.run;
@@ -44,33 +49,31 @@ const footnotes = (rows: readonly Row[]): string[] =>
   rows.some(isMixed) ? ["† The two engines were measured in different runs."] : [];
 
 function tableRow(row: Row): string[] {
-  const { cell, ratio } = row;
+  const { cell, machine } = row;
   const both = (text: (entry: Entry) => string | 0 | undefined): string[] =>
     [row.ours, row.theirs].map((entry) => (entry && text(entry)) || "–");
   const over = (bytes: number) =>
     bytes > (cell.vramGib ?? Infinity) * format.GIB ? " (over)" : "";
   return [
+    machine,
     cell.label,
-    ...both(({ values }) => format.spread(values) + (cell.metric === "start" ? " s" : "")),
+    ...both(({ values }) => format.spread(values) + (cell.inSeconds ? " s" : "")),
     ratioText(row),
-    `${cell.target}×`,
-    ratio === undefined ? "" : format.verdict(ratio >= cell.target),
-    both(({ hitRate }) => hitRate && format.percent(hitRate)).join(" / "),
     both(({ vramBytes }) => vramBytes && format.gib(vramBytes) + over(vramBytes)).join(" / "),
   ];
 }
 
 export function formatTable(entries: readonly Entry[]): string[] {
   const rows = rowsOf(entries);
-  const header = ["Case", "Moraine", "llama.cpp", "Ratio", "Target", "Holds", "Hits", "VRAM, GiB"];
+  const header = ["Profile", "Case", "Moraine", "llama.cpp", "Ratio", "VRAM, GiB"];
   return [
-    format.markdownTable(header, rows.map(tableRow)),
+    format.markdownTable(header, rows.map(tableRow), 2),
     "Rates are tokens a second: the mean and the range. Pairs are Moraine / llama.cpp.",
     ...footnotes(rows),
   ];
 }
 
-const CHART = { width: 720, barsAt: 290, longestBar: 300, rowHeight: 38, top: 38 };
+const CHART = { width: 770, barsAt: 340, longestBar: 300, rowHeight: 38, top: 38 };
 const COLOURS = { ours: "#1f6feb", theirs: "#afb8c1" };
 
 /** Each cell's speed as a multiple of the peer's. */
@@ -86,10 +89,10 @@ export function drawChart(entries: readonly Entry[]): string {
   const shapes = rows.flatMap((row, index) => {
     const y = top + index * rowHeight;
     const [ours, theirs] = [row.ours!, row.theirs!].map(
-      ({ values }) => format.figure(mean(values)) + (row.cell.metric === "start" ? " s" : ""),
+      ({ values }) => format.figure(mean(values)) + (row.cell.inSeconds ? " s" : ""),
     );
     return [
-      `<text x="${barsAt - 10}" y="${y + 18}" text-anchor="end">${row.cell.label}</text>`,
+      `<text x="${barsAt - 10}" y="${y + 18}" text-anchor="end">${row.machine}: ${row.cell.label}</text>`,
       bar(barsAt, y, Math.round(scale * row.ratio!), COLOURS.ours, `${ours} (${ratioText(row)})`),
       bar(barsAt, y + 15, Math.round(scale), COLOURS.theirs, theirs),
     ];

@@ -35,8 +35,8 @@ struct Group {
 /** Runs experts of one shape over a batch. Route r belongs to token r / used. */
 class Layer {
  public:
-  Layer(Team& team, const Expert& shape, int tokens, int used)
-      : team_(team), shape_(shape), tokens_(tokens), used_(used) {}
+  Layer(Team& team, const Expert& shape, int tokens, int used, Order sums = Order::kWide)
+      : team_(team), shape_(shape), tokens_(tokens), used_(used), sums_(sums) {}
 
   /** `order` lists the groups' routes, and the output of order[i] goes to outputOf(i). */
   template <class OutputOf>
@@ -61,7 +61,7 @@ class Layer {
       up_uses[i] = {rowOf(up_inputs, token, inputBytes(shape_.up)), rowOf(ups, i, hidden)};
     }
     eachPiece(groups, shape_.gate, [&](const Group& group, Range rows) {
-      activate(group.expert, rows, of(uses, group), of(up_uses, group));
+      activate(group.expert, rows, of(uses, group), of(up_uses, group), sums_);
     });
 
     const uint8_t* down_inputs = prepareAll(shape_.down, hiddens, count);
@@ -69,7 +69,7 @@ class Layer {
       uses[i] = {rowOf(down_inputs, i, inputBytes(shape_.down)), outputOf(i)};
     }
     eachPiece(groups, shape_.down, [&](const Group& group, Range rows) {
-      multiply(group.expert.down, rows, of(uses, group));
+      multiply(group.expert.down, rows, of(uses, group), sums_);
     });
   }
 
@@ -105,6 +105,7 @@ class Layer {
   const Expert shape_;
   const int tokens_;
   const int used_;
+  const Order sums_;
 };
 
 /** Entry i of `count` is for expertOf(i), and `blocks` says where the bank's experts are. */
@@ -160,9 +161,9 @@ const float* runShared(const ExpertsArgs& args, Team& team, Range tokens) {
 
 }  // namespace
 
-void activate(const Expert& expert, Range rows, Uses gates, Uses ups) {
-  multiply(expert.gate, rows, gates);
-  multiply(expert.up, rows, ups);
+void activate(const Expert& expert, Range rows, Uses gates, Uses ups, Order order) {
+  multiply(expert.gate, rows, gates, order);
+  multiply(expert.up, rows, ups, order);
   for (size_t i = 0; i < gates.size(); ++i) {
     float* hidden = gates[i].out + rows.begin;
     gate(hidden, hidden, ups[i].out + rows.begin, rows.size());
@@ -200,9 +201,9 @@ void run(const MissedExpertsArgs& args, Team& team) {
   for (int i = 0; i < args.count; ++i) order[i] = args.misses[i].route;
   const auto groups = groupByExpert(bank, args.host_table + bank.first_block, args.count,
                                     team.scratch(), [&](int i) { return args.misses[i].expert; });
-  Layer(team, groups[0].expert, args.tokens, args.used).run(args.x, groups, order, [&](int i) {
-    return rowOf(args.outputs, i, bank.down.matrix.rows);
-  });
+  Layer layer(team, groups[0].expert, args.tokens, args.used, Order::kSerial);
+  layer.run(args.x, groups, order,
+            [&](int i) { return rowOf(args.outputs, i, bank.down.matrix.rows); });
 }
 
 }  // namespace moraine::cpu::MORAINE_SET

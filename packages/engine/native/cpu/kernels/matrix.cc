@@ -83,9 +83,12 @@ struct Product<Format, false> {
     return Unpacker<Format>::unpack(step, first);
   }
 
+  static SHARED Ints dot(const Codes& weights, const Input& input) {
+    return dotCodes<kRange>(weights, input.codes, kBias ? input.sums : Ints{});
+  }
+
   static SHARED Floats add(Floats sum, const Runs& weights, const Input& input) {
-    const Ints dot = dotCodes<kRange>(weights.codes, input.codes, kBias ? input.sums : Ints{});
-    sum = fma(weights.scale * input.scale, toFloats(dot), sum);
+    sum = fma(weights.scale * input.scale, toFloats(dot(weights.codes, input)), sum);
     return Format::kHasMin ? fma(weights.min * input.scale, Floats(input.sums), sum) : sum;
   }
 };
@@ -163,6 +166,73 @@ void multiplyPanel(const Panel& panel, Uses uses) {
   if constexpr (kTokens > 1) multiplyPanel<Format, kTokens / 2>(panel, uses);
 }
 
+/** One step of a row for each lane, for the serial order. */
+template <class Format>
+class RowsByLane {
+ public:
+  using P = Product<Format>;
+
+  SHARED RowsByLane(const Panel& panel, int row, int step) {
+    _Pragma("GCC unroll 1") for (int r = 0; r < kLanes; ++r) {
+      const uint8_t* weights =
+          rowOf(panel.data, std::min(row + r, panel.rows.size() - 1), panel.row_bytes) +
+          step * kStepBytes<Format>;
+      UNROLL for (int at = 0; at < kStepBytes<Format>; at += kLine) {
+        __builtin_prefetch(weights + kLanes * panel.row_bytes + at, 0, 2);
+      }
+      UNROLL for (int first = 0; first < kRunningSums; first += kLanes) {
+        const Runs runs = P::unpack(weights, first);
+        codes_[first + r] = runs.codes, scales_[first + r] = runs.scale;
+        if constexpr (Format::kHasMin) mins_[first + r] = runs.min;
+      }
+    }
+    UNROLL for (int first = 0; first < kRunningSums; first += kLanes) {
+      transpose(scales_ + first);
+      if constexpr (Format::kHasMin) transpose(mins_ + first);
+    }
+  }
+
+  SHARED Floats add(Floats sum, const typename P::Input* inputs) const {
+    Ints dots[kRunningSums];
+    UNROLL for (int i = 0; i < kRunningSums; ++i) dots[i] = P::dot(codes_[i], inputs[i / kLanes]);
+    UNROLL for (int first = 0; first < kRunningSums; first += kLanes) transpose(dots + first);
+    constexpr bool kPairs = !kScalesRuns<Format>;
+    const auto scaleOf = [&](int n) { return inputs[n / kLanes].scale[n % kLanes]; };
+    const auto totalOf = [&](int n) {
+      return scaleOf(n) * Floats(inputs[n / kLanes].sums)[n % kLanes];
+    };
+    UNROLL for (int run = 0; run < kRunningSums; run += kPairs ? 2 : 1) {
+      const int n = Format::partOfRun(run), next = Format::partOfRun(run | 1);
+      sum = fma(scales_[n], scaleOf(n) * toFloats(kPairs ? dots[n] + dots[next] : dots[n]), sum);
+      if constexpr (Format::kHasMin) {
+        sum = fma(mins_[n], splat(kPairs ? totalOf(n) + totalOf(next) : totalOf(n)), sum);
+      }
+    }
+    return sum;
+  }
+
+ private:
+  Codes codes_[kRunningSums];    // for each pass and row, a part in each lane
+  Floats scales_[kRunningSums];  // for each part
+  Floats mins_[kRunningSums];
+};
+
+template <class Format>
+FLATTEN void multiplySerially(const Panel& panel, Uses uses) {
+  for (int row = 0; row < panel.rows.size(); row += kLanes) {
+    const int left = panel.rows.size() - row;
+    for (int step = 0; step < panel.steps; ++step) {
+      const RowsByLane<Format> rows(panel, row, step);
+      for (const Use& use : uses) {
+        float* out = use.out + panel.rows.begin + row;
+        const auto* inputs = reinterpret_cast<const typename Product<Format>::Input*>(use.input);
+        const Floats sum = step > 0 ? loadUpTo(out, left) : Floats{};
+        storeUpTo(out, left, rows.add(sum, inputs + step * kPasses));
+      }
+    }
+  }
+}
+
 /** What `multiply` needs to know of a format. */
 struct Reader {
   void (*multiply)(const Panel& panel, Uses uses);
@@ -171,12 +241,15 @@ struct Reader {
   int weight_bytes;  // of a row
 };
 
-Reader readerFor(const Matrix& matrix) {
+Reader readerFor(const Matrix& matrix, Order order) {
   Reader reader{};
   withFormat(matrix.format, [&]<class Format>(Format) {
     const int steps = divideUp(matrix.columns, Product<Format>::kStepWeights);
     reader = {multiplyPanel<Format>, steps, steps * kStepBytes<Format>,
               matrix.columns / Format::kWeights * Format::kBytes};
+    if constexpr (!Format::kIsFloat) {
+      if (order == Order::kSerial) reader.multiply = multiplySerially<Format>;
+    }
   });
   return reader;
 }
@@ -192,8 +265,8 @@ void prepare(const Matrix& matrix, const float* x, uint8_t* input) {
 
 // A row's last step may reach into the next rows, whose weights then meet inputs of zero. Only rows
 // that have no weights after them are copied and padded.
-void multiply(const Matrix& matrix, Range rows, Uses uses) {
-  const Reader reader = readerFor(matrix);
+void multiply(const Matrix& matrix, Range rows, Uses uses, Order order) {
+  const Reader reader = readerFor(matrix, order);
   const int excess = reader.read_bytes - reader.weight_bytes;
   const bool gapless = matrix.row_bytes == reader.weight_bytes;
   const int safe = excess == 0 ? matrix.rows

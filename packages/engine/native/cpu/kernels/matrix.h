@@ -7,7 +7,7 @@
 namespace moraine::cpu::MORAINE_SET {
 
 void prepare(const Matrix& matrix, const float* x, uint8_t* input);
-void multiply(const Matrix& matrix, Range rows, Uses uses);
+void multiply(const Matrix& matrix, Range rows, Uses uses, Order order = Order::kWide);
 
 /** Rounds a group of floats to 8 bits, and gives their scale. */
 SHARED float roundGroup(const float* x, int8_t* codes) {

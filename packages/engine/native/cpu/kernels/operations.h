@@ -13,6 +13,6 @@ MORAINE_OPERATIONS(MORAINE_DECLARE)
 #undef MORAINE_DECLARE
 
 /** See kernels.h. */
-void activate(const Expert& expert, Range rows, Uses gates, Uses ups);
+void activate(const Expert& expert, Range rows, Uses gates, Uses ups, Order order);
 
 }  // namespace moraine::cpu::MORAINE_SET

@@ -172,6 +172,18 @@ SHARED auto largestLane(Vector lanes) {
   return larger(quad, Four{quad[1], quad[0], quad[3], quad[2]})[0];
 }
 
+/** Lane j of vector i and lane i of vector j change places. */
+template <int kSpan = 1, class Vector>
+SHARED void transpose(Vector* vectors) {
+  UNROLL for (int i = 0; i < kLanes; ++i) {
+    if (i & kSpan) continue;
+    const Vector a = vectors[i], b = vectors[i + kSpan];
+    vectors[i] = eachLane<Vector>([&](int j) { return j & kSpan ? b[j & ~kSpan] : a[j]; });
+    vectors[i + kSpan] = eachLane<Vector>([&](int j) { return j & kSpan ? b[j] : a[j | kSpan]; });
+  }
+  if constexpr (2 * kSpan < kLanes) transpose<2 * kSpan>(vectors);
+}
+
 /** The running sums of exact.h. */
 constexpr int kPasses = kRunningSums / kLanes;
 struct Sums {

@@ -1,7 +1,10 @@
-// The Activations of launch_args.h: a tensor, and perhaps a rounded copy that its writer leaves.
+// The Activations of launch_args.h: a tensor, and perhaps a copy that is rounded for block formats.
 
-import type { Arena, Pointer, Tensor } from "../../ops/memory.ts";
-import { GROUP } from "../../ops/native.gen.ts";
+import { alignUp, type Arena, type Pointer, type Tensor } from "../../ops/memory.ts";
+import { GROUP, MAX_WINDOW } from "../../ops/native.gen.ts";
+import type { Matrix } from "../../ops/operations.ts";
+import type { KernelCall } from "./kernels.ts";
+import { isFloat } from "./tiling.ts";
 
 export interface Activations {
   readonly values: Tensor;
@@ -9,13 +12,29 @@ export interface Activations {
   readonly width: number;
 }
 
+/** Tensor cores read whole groups of tokens. */
+export const roundedBytes = (rows: number, width: number): number =>
+  1.5 * alignUp(rows, MAX_WINDOW) * width;
+
 export function floatsOnly(values: Tensor): Activations {
   return { values, rounded: null, width: values.width };
 }
 
-/** No block format has rows that end inside a group, so such a tensor needs no copy. */
+/** For its writer to fill. No block format has rows that end inside a group, so those need none. */
 export function withRoundedCopy(values: Tensor, scratch: Arena): Activations {
   const { rows, width } = values;
   if (width % GROUP !== 0) return floatsOnly(values);
-  return { values, rounded: scratch.reserve(1.5 * rows * width), width };
+  return { values, rounded: scratch.reserve(roundedBytes(rows, width)), width };
+}
+
+/** x as these matrices need it, and the launch that rounds it if its writer has not. */
+export function inputFor(
+  matrices: readonly Matrix[],
+  given: Activations,
+  scratch: Arena,
+): { x: Activations; rounding: KernelCall[] } {
+  if (given.rounded || matrices.every(isFloat)) return { x: given, rounding: [] };
+  const x = withRoundedCopy(given.values, scratch);
+  const grid = [x.values.rows, Math.ceil(x.width / 1024)] as const;
+  return { x, rounding: [{ kernel: "rows/round_rows", args: x, grid, threads: 256 }] };
 }

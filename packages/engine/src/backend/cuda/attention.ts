@@ -1,7 +1,7 @@
 // The launches of attention: fill the caches, choose blocks, attend, join the splits.
 
-import type { Arena } from "../../ops/memory.ts";
-import { KV_F32, MAX_WINDOW, WINDOW_SPLITS } from "../../ops/native.gen.ts";
+import { alignUp, type Arena } from "../../ops/memory.ts";
+import { FLASH_KEYS, FLASH_ROWS, KV_F32, MAX_WINDOW, WINDOW_SPLITS } from "../../ops/native.gen.ts";
 import type { Operations } from "../../ops/operations.ts";
 import type { Activations } from "./activations.ts";
 import type { KernelCall, KernelOf } from "./kernels.ts";
@@ -12,6 +12,18 @@ type Grid = KernelCall["grid"];
 
 /** The most that the indexer's scores take. Longer passes go through in several parts. */
 const SCORE_BYTES = 64 * 2 ** 20;
+
+/** About as many warps as one token of a window needs to read a long context at the card's speed. */
+const WINDOW_WARPS = 512;
+
+function flash(op: Operations["Attention"], width: 64 | 128 | 256) {
+  return {
+    kernel: `flash/flash_${width}`,
+    grid: [Math.ceil((op.tokens * op.heads) / op.kvHeads / FLASH_ROWS), op.kvHeads],
+    threads: width > 128 ? 2 * FLASH_ROWS : FLASH_ROWS,
+    sharedBytes: 2 * width * (FLASH_ROWS + 2 * FLASH_KEYS),
+  } as const;
+}
 
 /** A window gives its `out` as `written`. */
 export function attention(
@@ -28,7 +40,8 @@ export function attention(
   requireOnCuda(indexHeads <= 8, "an indexer with more than 8 heads");
   requireOnCuda(indexWidth <= 128 && indexWidth % 32 === 0, `an indexer width of ${indexWidth}`);
 
-  const splits = window ? WINDOW_SPLITS : 1;
+  const windowSplits = indexer ? WINDOW_SPLITS : alignUp(WINDOW_WARPS / kvHeads, WINDOW_SPLITS);
+  const splits = window ? windowSplits : indexer ? 1 : 0;
   const maxBlocks = indexer?.maxBlocks ?? 0;
   const part = Math.min(tokens, Math.max(MAX_WINDOW, Math.floor(SCORE_BYTES / (4 * maxBlocks))));
   const buffers = {
@@ -55,6 +68,9 @@ export function attention(
   if (indexer && tokens > MAX_WINDOW) {
     calls.push(...remember({ ...op, ...indexer, rows: indexer.k }));
   }
+  if (out && splits === 0) {
+    return [...calls, { ...flash(op, width), args: { ...buffers, first: 0, count: tokens } }];
+  }
   for (let first = 0; out && first < tokens; first += part) {
     const count = Math.min(part, tokens - first);
     const args = { ...buffers, first, count };
@@ -73,7 +89,7 @@ export function attention(
     launch(`attention/attention_${width}`, [count, kvHeads, splits], 32, 32 * width);
     const entries = count * heads * width;
     if (splits === 1) launch("attention/attention_finish", [Math.ceil(entries / 1024)], 256);
-    else launch("attention/attention_merge", [entries / 64], 4 * splits);
+    else launch("attention/attention_merge", [entries / 64], 4 * WINDOW_SPLITS);
   }
   return calls;
 }

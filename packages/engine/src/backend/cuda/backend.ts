@@ -2,9 +2,8 @@
 
 import type { CudaDevice } from "@moraine/cuda-runtime";
 import type { HostRegion } from "../../ops/memory.ts";
-import { SHORT_TILE_ROUTES } from "../../ops/native.gen.ts";
 import type { ExpertBank } from "../../ops/operations.ts";
-import type { Backend, Control, PrefillShape } from "../backend.ts";
+import type { Backend, Control } from "../backend.ts";
 import { type ScheduleBuffers, scheduleBytes } from "./expert-feed.ts";
 import { HandOffMemory } from "./hand-off-memory.ts";
 import { CudaPrefill } from "./prefill-recorder.ts";
@@ -30,10 +29,7 @@ export class CudaBackend implements Backend {
     control: Control,
   ) {
     const { host } = control;
-    const bytes = Math.max(
-      0,
-      ...banks.map((b) => scheduleBytes(b, LONGEST_CHUNK, SHORT_TILE_ROUTES)),
-    );
+    const bytes = Math.max(0, ...banks.map((b) => scheduleBytes(b, LONGEST_CHUNK)));
     this.handOff = new HandOffMemory(control, width);
     this.schedules = { routes: host.reserve(bytes), schedule: host.reserve(bytes) };
     this.stamps = host.reserve(8 * MAX_STAMPS);
@@ -43,7 +39,7 @@ export class CudaBackend implements Backend {
     return new CudaWindow(this, sequences);
   }
 
-  recordPrefill(shape: PrefillShape): CudaPrefill {
-    return new CudaPrefill(this, shape);
+  recordPrefill(chunks: readonly number[]): CudaPrefill {
+    return new CudaPrefill(this, chunks);
   }
 }

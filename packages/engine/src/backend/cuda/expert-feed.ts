@@ -2,8 +2,8 @@
 // supply/ring.ts does that. The sizes are here, since a recording reserves the room.
 
 import { alignUp, type HostRegion, type Region } from "../../ops/memory.ts";
+import { TILE_SIDE } from "../../ops/native.gen.ts";
 import type { ExpertBank } from "../../ops/operations.ts";
-import type { PrefillShape } from "../backend.ts";
 import { sizeOf } from "../structs.ts";
 
 const MOST_STREAMING_SEGMENTS = 10;
@@ -34,7 +34,7 @@ export interface Tiles {
 
 /** It hears of each bank once for each chunk. */
 export interface ExpertFeed {
-  /** Whether the CPU may compute some experts of a short prompt. */
+  /** Whether the CPU may compute some experts. */
   readonly canShare: boolean;
   /** Call once the transfer of the routes is queued. */
   routed(): void;
@@ -42,7 +42,7 @@ export interface ExpertFeed {
    * Writes the schedule, and gives its batches of tiles. Each one's readers must be queued before
    * the next is asked for. With `shares`, the experts that the CPU takes are in none.
    */
-  schedule(tileRoutes: number, shares: boolean): Promise<AsyncIterable<Tiles>>;
+  schedule(shares: boolean): Promise<AsyncIterable<Tiles>>;
   /** Waits for the CPU's share, and gives its number of routes. */
   answers(): Promise<number>;
 }
@@ -51,7 +51,7 @@ const clamp = (value: number, low: number, high: number): number =>
   Math.min(Math.max(Math.ceil(value), low), high);
 
 /** One chunk streams a layer through a few segments. Several chunks need all of it at once. */
-export function ringShape(banks: readonly ExpertBank[], { chunks }: PrefillShape): RingShape {
+export function ringShape(banks: readonly ExpertBank[], chunks: readonly number[]): RingShape {
   const most = (field: "experts" | "blockBytes") => Math.max(0, ...banks.map((b) => b[field]));
   const [tokens, experts, stride] = [chunks[0], most("experts"), most("blockBytes")];
   if (chunks.length > 1) {
@@ -68,7 +68,7 @@ export function ringShape(banks: readonly ExpertBank[], { chunks }: PrefillShape
 export const orderBytes = (bank: ExpertBank, tokens: number): number =>
   alignUp(4 * tokens * bank.used, 16);
 
-export function scheduleBytes(bank: ExpertBank, tokens: number, tileRoutes: number): number {
-  const tiles = bank.experts + Math.ceil((tokens * bank.used) / tileRoutes);
+export function scheduleBytes(bank: ExpertBank, tokens: number): number {
+  const tiles = bank.experts + Math.ceil((tokens * bank.used) / TILE_SIDE);
   return orderBytes(bank, tokens) + tiles * sizeOf("ExpertTile");
 }

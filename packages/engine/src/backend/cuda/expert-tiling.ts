@@ -1,14 +1,13 @@
 // How an expert's matrices are dealt out to the blocks of expert_rows.cuh.
 
-import type { Arena } from "../../ops/memory.ts";
-import { GROUP } from "../../ops/native.gen.ts";
+import { alignUp, type Arena } from "../../ops/memory.ts";
 import type { Matrix } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
-import { floatsOnly, withRoundedCopy } from "./activations.ts";
-import { bytesOf, inputBytes, loadedBytes } from "./tiling.ts";
+import { floatsOnly } from "./activations.ts";
+import { bytesOf, isFloat } from "./tiling.ts";
 
 /** A kernel of its own: gate and up together, or down. */
-export type Step = "up" | "down";
+export type Half = "up" | "down";
 
 interface Part {
   readonly matrix: Matrix;
@@ -17,40 +16,30 @@ interface Part {
 
 export type Parts = Readonly<Record<"gate" | "up" | "down", Part>>;
 
-export interface Tiling {
-  readonly warps: Readonly<Record<Step, number>>;
-  /** How many inputs a block multiplies at once. */
-  readonly tokens: number;
-  /** Whether the sums must keep the order of exact.h. */
-  readonly exact: boolean;
-}
-
+/** Small blocks spread a fetched expert over more multiprocessors, which pull it in sooner. */
+export const EXPERT_WARPS = 4;
 const WARP_BYTES = 6 * 1024;
 const MOST_WARP_ROWS = { up: 8, down: 32 };
 
-const partsOf = ({ gate, up, down }: Parts, step: Step): Part[] =>
-  step === "up" ? [gate, up] : [down];
+/** As in tile_loader.cuh. */
+const loadedBytes = (bytes: number): number => (bytes + 254) & ~127;
 
-/** The bytes that a warp's rows take, on average over the step's parts. */
+/** Of a StagedInput. */
+const inputBytes = (matrix: Matrix): number =>
+  isFloat(matrix) ? alignUp(4 * matrix.columns, 128) : Math.ceil(matrix.columns / 256) * 512;
+
+/** The bytes that a warp's rows take, on average over the parts. */
 function warpBytes(parts: readonly Part[], rows: number): number {
   return sum(parts.map(({ matrix }) => loadedBytes(rows * matrix.rowBytes))) / parts.length;
 }
 
-/** Eight warps, if they can write whole groups of the hidden layer, and so round them. */
-export function warpsFor(expert: Parts): Tiling["warps"] {
-  const wide = warpBytes(partsOf(expert, "up"), MOST_WARP_ROWS.up) <= WARP_BYTES;
-  return { up: wide ? 8 : 4, down: 4 };
-}
-
-/** The step's parts share a block's warps, each of which takes as many rows as fit. */
-export function tileStep(expert: Parts, step: Step, { tokens, exact, ...tiling }: Tiling) {
-  const parts = partsOf(expert, step);
+/** The parts share a block's warps, each of which takes as many rows as fit. */
+function tileHalf(parts: readonly Part[], half: Half, exact: boolean) {
   const matrices = parts.map(({ matrix }) => matrix);
-  const warps = tiling.warps[step] / parts.length;
-  let warpRows = MOST_WARP_ROWS[step];
+  const warps = EXPERT_WARPS / parts.length;
+  let warpRows = MOST_WARP_ROWS[half];
   while (warpRows > 1 && warpBytes(parts, warpRows) > WARP_BYTES) warpRows /= 2;
-  const blockRows = warps * warpRows;
-  const blocks = Math.ceil(matrices[0].rows / blockRows);
+  const blocks = Math.ceil(matrices[0].rows / (warps * warpRows));
   const leastLanes = exact ? 1 : 32 / warpRows;
 
   // Shared memory has the rows, then an input for each format.
@@ -59,17 +48,20 @@ export function tileStep(expert: Parts, step: Step, { tokens, exact, ...tiling }
   const inputs = new Map<number, number>();
   const tiled = parts.map(({ matrix, offset = 0 }, i) => {
     const [rowsAt, inputAt] = [sum(rooms.slice(0, i)), inputs.get(matrix.format) ?? sharedBytes];
-    if (inputAt === sharedBytes) sharedBytes += inputBytes(matrix, tokens);
+    if (inputAt === sharedBytes) sharedBytes += inputBytes(matrix);
     inputs.set(matrix.format, inputAt);
     return { matrix, offset, blocks, warpRows, leastLanes, rowsAt, inputAt };
   });
-  return { tiled, blocks, blockRows, sharedBytes, reads: bytesOf(matrices) };
+  return { tiled, blocks, sharedBytes, reads: bytesOf(matrices) };
 }
 
-/** The two steps, and a TiledExpert whose hidden layer has room for so many routes. */
-export function tileExpert(parts: Parts, tiling: Tiling, routes: number, scratch: Arena) {
-  const [up, down] = [tileStep(parts, "up", tiling), tileStep(parts, "down", tiling)];
-  const values = scratch.tensor(routes, parts.up.matrix.rows);
-  const hidden = up.blockRows === GROUP ? withRoundedCopy(values, scratch) : floatsOnly(values);
+/**
+ * The two halves, and a TiledExpert whose hidden layer has room for so many routes. With `exact`,
+ * its sums keep the wide order of exact.h.
+ */
+export function tileExpert(parts: Parts, exact: boolean, routes: number, scratch: Arena) {
+  const up = tileHalf([parts.gate, parts.up], "up", exact);
+  const down = tileHalf([parts.down], "down", exact);
+  const hidden = floatsOnly(scratch.tensor(routes, parts.up.matrix.rows));
   return { up, down, expert: { gate: up.tiled[0], up: up.tiled[1], down: down.tiled[0], hidden } };
 }

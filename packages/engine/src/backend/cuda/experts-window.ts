@@ -4,14 +4,13 @@ import type { Arena } from "../../ops/memory.ts";
 import type { Operations } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
 import type { Activations } from "./activations.ts";
-import { tileExpert, type Parts, type Step } from "./expert-tiling.ts";
+import { EXPERT_WARPS, type Half, type Parts, tileExpert } from "./expert-tiling.ts";
 import type { HandOffMemory } from "./hand-off-memory.ts";
 import { threadEach, type KernelCall } from "./kernels.ts";
 import { requireRoutable } from "./limits.ts";
 import { checkShared, most } from "./tiling.ts";
 
-/** Small blocks spread a fetched expert over more multiprocessors, which pull it in sooner. */
-const WARPS = { up: 4, down: 4 };
+export const WAITING_PART = "experts: waiting for the CPU, summing";
 
 export function experts(
   op: Operations["Experts"],
@@ -28,8 +27,7 @@ export function experts(
   };
   const tiled = (parts: Parts, count: number) => {
     // Only a routed expert may run on the CPU, so only its sums must keep the exact order.
-    const tiling = { warps: WARPS, tokens: 1, exact: parts === bank };
-    return { ...tileExpert(parts, tiling, tokens * count, scratch), count };
+    return { ...tileExpert(parts, parts === bank, tokens * count, scratch), count };
   };
   const kinds = shared ? [tiled(bank, used), tiled(shared, 1)] : [tiled(bank, used)];
   const args = {
@@ -41,19 +39,26 @@ export function experts(
     routed: kinds[0].expert,
     shared: kinds.at(1)?.expert ?? null,
   };
-  const over = (step: Step): KernelCall => ({
-    kernel: `experts_window/experts_${step}`,
+  const over = (half: Half): KernelCall => ({
+    kernel: `experts_window/experts_${half}`,
     args,
-    grid: [tokens * sum(kinds.map((kind) => kind.count * kind[step].blocks))],
-    threads: 32 * WARPS[step],
-    sharedBytes: checkShared(most(kinds, (kind) => kind[step].sharedBytes)),
-    reads: sum(kinds.map((kind) => kind.count * kind[step].reads)), // if all tokens route alike
+    grid: [tokens * sum(kinds.map((kind) => kind.count * kind[half].blocks))],
+    threads: 32 * EXPERT_WARPS,
+    sharedBytes: checkShared(most(kinds, (kind) => kind[half].sharedBytes)),
+    reads: sum(kinds.map((kind) => kind.count * kind[half].reads)), // if all tokens route alike
+    part: `experts: ${half === "up" ? "gate and up" : half}, with fetches`,
   });
   const { grid, threads } = threadEach(op.x.width);
   return [
-    { kernel: "routing/route_window", args, grid: [1], threads },
+    { kernel: "routing/route_window", args, grid: [1], threads, part: "experts: routing" },
     over("up"),
     over("down"),
-    { kernel: "routing/combine_window", args, grid: [grid[0], tokens], threads },
+    {
+      kernel: "routing/combine_window",
+      args,
+      grid: [grid[0], tokens],
+      threads,
+      part: WAITING_PART,
+    },
   ];
 }

@@ -3,8 +3,11 @@
 import type { CudaDevice, CudaStream, DeviceEvent, Graph, Memory } from "@moraine/cuda-runtime";
 import { blockFormat, rowBytes } from "@moraine/gguf";
 import type { Matrix as PairMatrix } from "@moraine/hyper-connection";
+import type { Region } from "../../ops/memory.ts";
 import { Kernels, threadEach, type KernelCall } from "./kernels.ts";
 import { asLaunch, type Transfer } from "./transfers.ts";
+
+const isReachable = ({ memory }: Region): boolean => !("pinned" in memory) || !!memory.pinned;
 
 export class Gpu {
   readonly stream: CudaStream;
@@ -20,7 +23,7 @@ export class Gpu {
 
   /** No kernel can reach RAM that is not pinned, so there the driver makes a transfer. */
   queue(step: KernelCall | Transfer): void {
-    if ("kernel" in step || (step.source.memory.address && step.target.memory.address)) {
+    if ("kernel" in step || (isReachable(step.source) && isReachable(step.target))) {
       this.kernels.launch(this.stream, asLaunch(step));
     } else {
       this.stream.copy(step.target.memory.slice(0, step.source.bytes), step.source.memory);

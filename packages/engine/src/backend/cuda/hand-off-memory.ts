@@ -3,10 +3,12 @@
 
 import { type HostRegion, later, type Pointer, type Region } from "../../ops/memory.ts";
 import { MAX_ROUTES, MAX_WINDOW, type Structs } from "../../ops/native.gen.ts";
-import { type Control, LONGEST_SHORT_PROMPT } from "../backend.ts";
+import type { Control } from "../backend.ts";
 import { sizeOf } from "../structs.ts";
 import type { Transfer } from "./transfers.ts";
 
+/** In a longer chunk, the experts have too many routes for the CPU to be of help. */
+export const LONGEST_SHARED_CHUNK = 2048;
 /** The most routes of a chunk that the CPU takes. */
 export const MOST_SHARED_ROUTES = 2048;
 /** Windows resets a card whose kernel runs for 2 s. After this, the host takes over the wait. */
@@ -27,7 +29,7 @@ export class HandOffMemory {
     const [mailboxBytes, rowBytes] = [sizeOf("Mailbox"), 4 * width];
     this.host = {
       mailbox: host.reserve(mailboxBytes),
-      inputs: host.reserve(LONGEST_SHORT_PROMPT * rowBytes),
+      inputs: host.reserve(LONGEST_SHARED_CHUNK * rowBytes),
       outputs: host.reserve(MOST_SHARED_ROUTES * rowBytes),
       misses: host.reserve(MOST_SHARED_ROUTES * sizeOf("Miss")),
     };

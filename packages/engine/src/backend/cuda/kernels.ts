@@ -11,6 +11,8 @@ export interface LaunchShape extends Pick<Launch, "grid" | "sharedBytes"> {
   readonly threads: number;
   /** The weights and state that it has to read from VRAM, in bytes. They set its floor. */
   readonly reads?: number;
+  /** What a benchmark calls its time, where the kernel's name would not tell. */
+  readonly part?: string;
 }
 
 export type KernelName = keyof typeof KERNELS;

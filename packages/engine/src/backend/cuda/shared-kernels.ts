@@ -3,6 +3,7 @@
 import type { Arena } from "../../ops/memory.ts";
 import { BUCKETS } from "../../ops/native.gen.ts";
 import type { Operations } from "../../ops/operations.ts";
+import type { Activations } from "./activations.ts";
 import { threadEach, type KernelCall, type Lowering } from "./kernels.ts";
 import { remember } from "./transfers.ts";
 
@@ -18,8 +19,12 @@ function ngramMix(op: Operations["NgramMix"], scratch: Arena): KernelCall[] {
   ];
 }
 
+export const norm = (op: Operations["Norm"], out: Activations): KernelCall[] => [
+  { kernel: "rows/norm_rows", args: { op, out }, grid: [op.tokens], threads: 256 },
+];
+
 type SharedOperation =
-  "Embed" | "Norm" | "Gate" | "Pick" | "NgramMix" | "Remember" | "DraftInput" | "Candidates";
+  "Embed" | "Gate" | "Pick" | "NgramMix" | "Remember" | "DraftInput" | "Candidates";
 
 export function sharedLowerings(scratch: Arena): { [Name in SharedOperation]: Lowering<Name> } {
   const blocks = (...grid: KernelCall["grid"]) => ({ grid, threads: 256 });
@@ -28,7 +33,6 @@ export function sharedLowerings(scratch: Arena): { [Name in SharedOperation]: Lo
       const runs = args.table.rows * Math.ceil(args.table.columns / 16);
       return [{ kernel: "convert/embed", args, ...threadEach(runs) }];
     },
-    Norm: (args) => [{ kernel: "rows/norm_rows", args, ...blocks(args.tokens) }],
     Gate: (args) => [{ kernel: "rows/gate_rows", args, ...threadEach(args.count) }],
     Pick(args) {
       const shape = threadEach(args.tokens * args.width);

@@ -10,7 +10,12 @@ export interface Transfer {
 }
 
 export function copyBytes(target: Pointer, source: Pointer, bytes: number): KernelCall {
-  return { kernel: "rows/copy_bytes", args: { source, target, bytes }, ...threadEach(bytes / 16) };
+  return {
+    kernel: "rows/copy_bytes",
+    args: { source, target, bytes },
+    ...threadEach(bytes / 16),
+    part: "inputs and outputs",
+  };
 }
 
 /** A kernel makes a transfer, so that it does not queue behind experts on the copy engine. */

@@ -9,33 +9,18 @@ import { attention } from "./attention.ts";
 import { experts } from "./experts-window.ts";
 import type { CudaBackend } from "./backend.ts";
 import type { Gpu } from "./gpu.ts";
-import { hyperMix, writesGroups } from "./hyper-window.ts";
+import { hyperMix } from "./hyper-window.ts";
 import type { KernelCall, Lowering } from "./kernels.ts";
 import { deltaWidth } from "./limits.ts";
 import { project } from "./project.ts";
-import { sharedLowerings } from "./shared-kernels.ts";
+import { norm, sharedLowerings } from "./shared-kernels.ts";
 import { spreadOut } from "./spread.ts";
 import { asLaunch, type Transfer } from "./transfers.ts";
 
 export const MAX_STAMPS = 4096;
 
-export const WAITING_PART = "experts: waiting for the CPU, summing";
-
-/** What a benchmark calls a kernel's time, where its own name would not tell. */
-const PART_NAMES: Record<string, string> = {
-  combine_window: WAITING_PART,
-  experts_up: "experts: gate and up, with fetches",
-  experts_down: "experts: down, with fetches",
-  route_window: "experts: routing",
-  copy_bytes: "inputs and outputs",
-};
-
-function partOf(call: KernelCall): string {
-  const name = call.kernel.split("/")[1].replace(/_\d+$/, "");
-  if ("tilings" in call.args)
-    return `dense: ${(call.args.op as Operations["Project"]).matrices[0].role}`;
-  return PART_NAMES[name] ?? name.replace("_", ": ");
-}
+const partOf = ({ part, kernel }: KernelCall): string =>
+  part ?? kernel.split("/")[1].replace(/_\d+$/, "").replace("_", ": ");
 
 function deltaNet(op: Operations["DeltaNet"], out: Activations, sequences: number): KernelCall {
   return {
@@ -50,7 +35,8 @@ function deltaNet(op: Operations["DeltaNet"], out: Activations, sequences: numbe
 
 /** For the operations whose kernels can round their output as they write it: that output. */
 const ROUNDABLE: { [Name in keyof Operations]?: (op: Operations[Name]) => Tensor | null } = {
-  HyperMix: (op) => (writesGroups(op) ? op.out : null),
+  HyperMix: ({ out }) => out,
+  Norm: ({ out }) => out,
   DeltaNet: ({ out }) => out,
   Attention: ({ out }) => out,
 };
@@ -69,14 +55,15 @@ export class CudaWindow implements WindowRecorder {
     private readonly backend: CudaBackend,
     sequences: number,
   ) {
-    const [{ scratch }, { card, handOff }] = [this, backend];
+    const [{ scratch }, { handOff }] = [this, backend];
     this.lowerings = {
       ...sharedLowerings(scratch),
-      Project: (op) => project(op, this.activations(op.x), card),
+      Project: (op) => project(op, this.activations(op.x), scratch),
       ProjectAdd: ({ matrix, residual, ...rest }) => {
         const op = { ...rest, matrices: [matrix], outs: [], count: 1 };
-        return project(op, this.activations(op.x), card, residual);
+        return project(op, this.activations(op.x), scratch, residual);
       },
+      Norm: (op) => norm(op, this.activations(op.out)),
       HyperMix: (op) => hyperMix(op, this.activations(op.out), scratch),
       Attention: (op) => attention(op, scratch, { written: op.out && this.activations(op.out) }),
       Experts: (op) => experts(op, this.activations(op.x), scratch, handOff),

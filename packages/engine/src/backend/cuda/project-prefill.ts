@@ -1,0 +1,120 @@
+// A prompt's dense products: block formats in project_prefill.cu, and floats in gemm.cu.
+
+import type { Arena, Pointer, Tensor } from "../../ops/memory.ts";
+import { TILE_BYTES, TILE_SIDE } from "../../ops/native.gen.ts";
+import type { Matrix, Operations, Residual } from "../../ops/operations.ts";
+import { sum } from "../../sizes.ts";
+import { type Activations, floatsOnly, inputFor } from "./activations.ts";
+import { type KernelCall, threadEach } from "./kernels.ts";
+import { project } from "./project.ts";
+import { isFloat } from "./tiling.ts";
+
+const GEMM_SHARED_BYTES = 96 * 1024;
+/** A larger matrix of floats, which only a head is, is not worth a BF16 copy. */
+const MOST_CONVERTED_WEIGHTS = 2 ** 27;
+/** One with fewer rows would leave a tile mostly empty. It gives gates, which want all their bits. */
+const LEAST_TILED_ROWS = 64;
+
+export const TILE_LAUNCH = { threads: 2 * TILE_SIDE, sharedBytes: TILE_BYTES };
+
+const rowTiles = (matrices: readonly Matrix[]): number =>
+  sum(matrices.map(({ rows }) => Math.ceil(rows / TILE_SIDE)));
+
+/**
+ * outs = matrices · x, for an x in BF16. Other matrices are converted first, into scratch. With
+ * several `parts`, each out has the sums over each part of the columns in turn.
+ */
+export function gemm(
+  x: Pointer,
+  stored: readonly Matrix[],
+  outs: readonly Tensor[],
+  scratch: Arena,
+  parts = 1,
+): KernelCall[] {
+  const calls: KernelCall[] = [];
+  const tokens = outs[0].rows / parts;
+  scratch.scope(() => {
+    const matrices = stored.map((matrix) => {
+      if (matrix.type === "BF16") return matrix;
+      const out = scratch.reserve(2 * matrix.rows * matrix.columns);
+      const shape = threadEach(matrix.rows * Math.ceil(matrix.columns / 64));
+      calls.push({ kernel: "convert/weights_to_bf16", args: { matrix, out }, ...shape });
+      return { ...matrix, data: out };
+    });
+    calls.push({
+      kernel: "gemm/gemm",
+      args: { x, matrices, outs, tokens },
+      grid: [rowTiles(stored), Math.ceil(tokens / TILE_SIDE), parts],
+      threads: 128,
+      sharedBytes: GEMM_SHARED_BYTES,
+    });
+  });
+  return calls;
+}
+
+function only(
+  op: Operations["Project"],
+  wanted: (matrix: Matrix) => boolean,
+): Operations["Project"] {
+  const outs = op.outs.filter((_, i) => wanted(op.matrices[i]));
+  return { ...op, matrices: op.matrices.filter(wanted), outs, count: outs.length };
+}
+
+function projectFloats(op: Operations["Project"], scratch: Arena): KernelCall[] {
+  const { x } = op;
+  const isUntiled = ({ rows, columns }: Matrix) =>
+    rows < LEAST_TILED_ROWS || rows * columns > MOST_CONVERTED_WEIGHTS;
+  const [untiled, { matrices, outs }] = [only(op, isUntiled), only(op, (one) => !isUntiled(one))];
+  const calls = untiled.count > 0 ? project(untiled, floatsOnly(x), scratch) : [];
+  if (matrices.length === 0) return calls;
+  const out = scratch.reserve(2 * x.rows * x.width);
+  const matrix = { data: x, format: 0, rows: x.rows, columns: x.width, rowBytes: 4 * x.width };
+  const shape = threadEach((x.rows * x.width) / 8);
+  return [
+    ...calls,
+    { kernel: "convert/floats_to_bf16", args: { matrix, out }, ...shape },
+    ...gemm(out, matrices, outs, scratch),
+  ];
+}
+
+function projectBlocks(
+  op: Operations["Project"],
+  input: Activations,
+  scratch: Arena,
+  residual: Residual | null,
+): KernelCall[] {
+  const { x, rounding } = inputFor(op.matrices, input, scratch);
+  const grid = [Math.ceil(op.tokens / TILE_SIDE), rowTiles(op.matrices)] as const;
+  const args = { op, x, residual };
+  return [...rounding, { kernel: "project_prefill/project_prefill", args, grid, ...TILE_LAUNCH }];
+}
+
+export function projectPrompt(
+  input: Activations,
+  matrices: readonly Matrix[],
+  outs: readonly Tensor[],
+  scratch: Arena,
+): KernelCall[] {
+  const op = { x: input.values, matrices, outs, count: outs.length, tokens: input.values.rows };
+  const blocks = only(op, (matrix) => !isFloat(matrix));
+  return [
+    ...(blocks.count > 0 ? projectBlocks(blocks, input, scratch, null) : []),
+    ...projectFloats(only(op, isFloat), scratch),
+  ];
+}
+
+export function projectAndAdd(op: Operations["ProjectAdd"], scratch: Arena): KernelCall[] {
+  const { x, matrix, residual, tokens } = op;
+  const product = { x, matrices: [matrix], outs: [], count: 1, tokens };
+  if (!isFloat(matrix)) return projectBlocks(product, floatsOnly(x), scratch, residual);
+  const y = scratch.tensor(tokens, matrix.rows);
+  return [
+    ...projectFloats({ ...product, outs: [y] }, scratch),
+    {
+      kernel: "rows/add_rows",
+      args: { y, residual, width: y.width },
+      grid: [tokens],
+      threads: 256,
+    },
+  ];
+}
