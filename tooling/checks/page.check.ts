@@ -7,7 +7,8 @@ import { join } from "node:path";
 import { DEMO_MODEL, loadModel, type Engine } from "@moraine/engine";
 import { serve, type ServeOptions, type Server } from "@moraine/server";
 import { chromium, type Browser, type Page } from "playwright-core";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { image, projector, synthetic } from "../../packages/engine/test/model/support.ts";
 import {
   type Script,
   scriptedEngine,
@@ -306,5 +307,60 @@ describe("a reply's text", () => {
       await textOf(page, part).toContain(markup);
     }
     expect(await page.locator("#turns :is(b, img, [href^=javascript])").count()).toBe(0);
+  });
+});
+
+describe("a picture", () => {
+  /** As a browser hands over a screenshot or a file. */
+  const give = (page: Page, how: "paste" | "drop", bytes: Buffer, type = "image/png") =>
+    page.evaluate(
+      (given) => {
+        const files = new DataTransfer();
+        files.items.add(new File([new Uint8Array(given.bytes)], "shot", { type: given.type }));
+        const init = { bubbles: true, clipboardData: files, dataTransfer: files };
+        document.body.dispatchEvent(
+          given.how === "paste" ? new ClipboardEvent("paste", init) : new DragEvent("drop", init),
+        );
+      },
+      { how, bytes: [...bytes], type },
+    );
+
+  test("is pasted or dropped, can be removed, is sent, and outlasts a reload", async () => {
+    const engine = await loadModel(await synthetic(), {
+      device: "cpu",
+      context: 160,
+      mmproj: await projector(),
+    });
+    const page = await open((await start(engine)).url);
+    const chat = vi.spyOn(engine, "chat");
+    const [wide, tall] = [await image(400, 100), await image(64, 128)];
+    await give(page, "drop", wide.data, "application/pdf");
+    await textOf(page, "#notice").toContain("shot is not a PNG");
+    for (const { data } of [tall, wide]) await give(page, "drop", data);
+    await give(page, "paste", tall.data);
+    await expect.poll(() => page.locator("#attachments img").count()).toBe(3);
+    await press(page, "Remove picture 1");
+    await page.reload();
+    await look(page, "attached");
+    await say(page, "What are these?");
+    await textOf(page, ".note").toContain("generated");
+    const sent = [wide, tall].map(({ data }) => ({
+      data: `data:image/png;base64,${data.toString("base64")}`,
+    }));
+    expect(chat.mock.lastCall![0].messages[0].content).toMatchObject([
+      ...sent,
+      { text: "What are these?" },
+    ]);
+    await page.reload();
+    expect(await page.locator(".user img").count()).toBe(2);
+    expect(await page.locator("#attachments img").count()).toBe(0);
+    await look(page, "pictures");
+  });
+
+  test("is turned down by a model that cannot see", async () => {
+    const { page } = await scripted(answer("Hi"));
+    await page.locator("#memory").waitFor();
+    await give(page, "paste", (await image(8, 8)).data);
+    await textOf(page, "#notice").toContain("no image projector");
   });
 });

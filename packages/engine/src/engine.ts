@@ -53,7 +53,7 @@ export class LoadedEngine implements Engine {
     this.parallel = runtime.sequences.length;
     this.plan = runtime.plan;
     this.#runtime = runtime;
-    this.#prompter = language && new Prompter(language, runtime);
+    this.#prompter = language && new Prompter(language, runtime, cache.log);
     this.#scheduler = new Scheduler(runtime, cache, (error) => this.#requests.report(error));
     this.#onDisposed = onDisposed;
   }

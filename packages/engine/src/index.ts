@@ -9,11 +9,14 @@ export type {
 export { ContextExceededError } from "./chat/context-error.ts";
 export type {
   AssistantMessage,
+  Content,
   Conversation,
+  ImagePart,
   JsonSchema,
   Message,
   ReasoningEffort,
   SystemMessage,
+  TextPart,
   Tool,
   ToolCall,
   ToolMessage,

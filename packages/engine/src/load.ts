@@ -41,12 +41,8 @@ export async function loadModel(path: string, options: LoadOptions = {}): Promis
 
 /** Where every byte would go, without loading. */
 export async function planModel(path: string, options: RuntimeOptions = {}): Promise<MemoryPlan> {
-  const file = await openGguf(path);
-  try {
-    return await planRuntime(file, options);
-  } finally {
-    await file.close();
-  }
+  await using file = await openGguf(path);
+  return await planRuntime(file, options);
 }
 
 function languageOf(

@@ -21,6 +21,8 @@ export interface MemoryPlan {
   readonly lentBytes: number;
   /** The most RAM for saved conversations. */
   readonly promptCacheBytes: number;
+  /** The most tokens of one picture; 0 without a projector. */
+  readonly imageMaxTokens: number;
   /** What limits the speed, and what would help, as sentences for the user. */
   readonly limits: readonly string[];
   readonly vram: readonly PlanEntry[];

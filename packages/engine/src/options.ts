@@ -28,6 +28,10 @@ export interface RuntimeOptions {
   residentBudgetGib?: number;
   /** Speculative decoding: "auto", "on", "off", or the path of a file with a draft block. */
   draft?: string;
+  /** The image projector: "auto" for the one beside the model, "off", or its path. */
+  mmproj?: string;
+  /** Larger pictures shrink to this. Default: 4,096 as far as that fits; on the CPU, 1,024. */
+  imageMaxTokens?: number;
   exchangeRotate?: boolean;
   exchangeDuplex?: boolean;
   /** Decode with a Q8_0 copy of the hyper-connections. This rounds weights. Default: off. */
@@ -44,6 +48,8 @@ export interface LoadHooks {
   onProgress?: (doneBytes: number, totalBytes: number) => void;
   log?: (message: string) => void;
 }
+
+export const LEAST_IMAGE_MAX_TOKENS = 64;
 
 const SWITCH_VARIABLES = {
   exchangeRotate: "STRATA_EXCHANGE_ROTATE",
@@ -66,6 +72,8 @@ const schema = z
     residentExperts: z.boolean(),
     residentBudgetGib: z.number().min(0),
     draft: z.string().min(1),
+    mmproj: z.string().min(1),
+    imageMaxTokens: z.int().min(LEAST_IMAGE_MAX_TOKENS).max(16_384),
     exchangeRotate: z.boolean(),
     exchangeDuplex: z.boolean(),
     hcQ8: z.boolean(),

@@ -13,7 +13,7 @@ async function tolerate<T>(work: Promise<T>) {
   try {
     return await work;
   } catch (error) {
-    expect(String(error)).toMatch(/copy.* failed|cancelled|cache is closed/);
+    expect(String(error)).toMatch(/copy.* failed|cancelled|(cache|device) is closed/);
     return undefined;
   }
 }

@@ -10,7 +10,7 @@ import { readHeader, type Header, type TensorInfo } from "./container/read-heade
 import { explainSystemError, GgufError } from "./errors.ts";
 import { shardPaths, SPLIT_KEYS } from "./shards.ts";
 
-export interface GgufModel {
+export interface GgufModel extends AsyncDisposable {
   /** The shards, in order. */
   readonly files: readonly string[];
   /** A long list is decoded when it is first read, which may be after `close`. */
@@ -196,6 +196,10 @@ class OpenModel implements GgufModel {
     const handles = [...this.#handles.values()];
     this.#handles.clear();
     await Promise.all(handles.map((handle) => handle.close()));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
   }
 
   #tensorNamed(name: string): TensorInfo {

@@ -2,6 +2,7 @@
 // what is sent: a question that got no reply leaves the list, and goes back into the box.
 
 import { streamReply } from "./api.js";
+import { attach, attached } from "./attachments.js";
 import { byId, keep, recall, show } from "./dom.js";
 import { onStatus } from "./status.js";
 import { TurnView } from "./turn.js";
@@ -21,11 +22,13 @@ const hasText = (turn) => Boolean(turn.reasoning || turn.content);
 const count = (value) => value.toLocaleString("en");
 
 prompt.value = saved.draft ?? "";
+attach(saved.pictures ?? []);
 drawAll();
 
 byId("composer").addEventListener("submit", (event) => {
   event.preventDefault();
-  if (!running && prompt.value.trim()) void ask(prompt.value);
+  if (!running && (prompt.value.trim() || attached().length > 0))
+    void ask(prompt.value, attached());
   prompt.focus();
 });
 prompt.addEventListener("keydown", (event) => {
@@ -72,18 +75,25 @@ function describeWait(status) {
   return queued ? "Queued: the model is busy with another request…" : "Waiting for the reply…";
 }
 
-async function ask(question) {
-  const messages = turns.flatMap((turn) => [
-    { role: "user", content: turn.question },
-    { role: "assistant", content: turn.content, reasoning_content: turn.reasoning },
+function userMessage({ question, pictures = [] }) {
+  const parts = pictures.map((url) => ({ type: "image_url", image_url: { url } }));
+  const content = parts.length > 0 ? [...parts, { type: "text", text: question }] : question;
+  return { role: "user", content };
+}
+
+async function ask(question, pictures) {
+  const turn = { question, pictures, reasoning: "", content: "", note: describeWait(), cut: false };
+  const messages = turns.flatMap((earlier) => [
+    userMessage(earlier),
+    { role: "assistant", content: earlier.content, reasoning_content: earlier.reasoning },
   ]);
-  messages.push({ role: "user", content: question });
-  const turn = { question, reasoning: "", content: "", note: describeWait(), cut: false };
+  messages.push(userMessage(turn));
   const view = new TurnView(turn);
   const controller = new AbortController();
   running = { turn, view, controller, enteredBefore: entered };
   turns.push(turn);
   prompt.value = "";
+  attach([]);
   byId("turns").append(view.node);
   byId("scroller").scrollTop = 0;
   drawControls();
@@ -120,6 +130,7 @@ function finish(problem) {
     turns.pop();
     view.node.remove();
     prompt.value = [turn.question, prompt.value].filter(Boolean).join("\n");
+    attach([...turn.pictures, ...attached()]);
     drawControls(`${problem ?? "The reply was empty."} Your message is back in the box.`);
   }
   save();
@@ -146,11 +157,13 @@ function drawControls(notice = "") {
 
 function save() {
   // Should the tab be discarded, the reply under way ends where it stands now.
-  const unanswered = running && !hasText(running.turn) ? running.turn.question : "";
+  const unanswered = running && !hasText(running.turn) ? running.turn : {};
   const asItStands = (turn) =>
     turn === running?.turn ? { ...turn, cut: true, note: "Cut off." } : turn;
-  const draft = [unanswered, prompt.value].filter(Boolean).join("\n");
-  if (keep("chat", { turns: turns.filter(hasText).map(asItStands), setAside, draft })) return;
+  const draft = [unanswered.question, prompt.value].filter(Boolean).join("\n");
+  const pictures = [...(unanswered.pictures ?? []), ...attached()];
+  if (keep("chat", { turns: turns.filter(hasText).map(asItStands), setAside, draft, pictures }))
+    return;
   if (turns.length > 0)
     show("notice", "The browser cannot store this chat: a reload would lose it.");
 }

@@ -1,6 +1,7 @@
 // One question and its reply on the screen.
-// A turn is { question, reasoning, content, note, cut }; `cut` says that the reply is not whole.
+// A turn is { question, pictures, reasoning, content, note, cut }; `cut` says that the reply is not whole.
 
+import { thumbnail } from "./attachments.js";
 import { element } from "./dom.js";
 import { showMarkdown } from "./markdown.js";
 
@@ -19,7 +20,8 @@ export class TurnView {
   constructor(turn) {
     this.#turn = turn;
     const reply = element("assistant", this.#reasoning, this.#content, this.#note);
-    this.node = element("turn", element("user", turn.question), reply);
+    const pictures = element("pictures", ...(turn.pictures ?? []).map(thumbnail));
+    this.node = element("turn", element("user", pictures, turn.question), reply);
     this.draw();
   }
 

@@ -4,6 +4,7 @@ import { mkdtemp } from "node:fs/promises";
 import { join } from "node:path";
 import { EngineError, loadModel, type LoadOptions } from "@moraine/engine";
 import { GgufError } from "@moraine/gguf";
+import { syntheticPicture } from "../synth/picture.ts";
 import { makeCorpus, writeSample, type Sample } from "./corpus.ts";
 import { mutate } from "./mutate.ts";
 
@@ -26,17 +27,23 @@ const MEMORY_LIMIT_KIB = 2 ** 20;
 
 const LOADING: LoadOptions = { device: "cpu", threads: 1, promptCacheGib: 0 };
 
+const PICTURE = { type: "image", data: await syntheticPicture(128, 64).png().toBuffer() } as const;
+
 /** The token's window starts with a guess, so a draft block runs too. */
 async function generateOneToken(folder: string, sample: Sample): Promise<void> {
   writeSample(folder, sample);
-  const draft = sample.draft && join(folder, sample.draft);
+  const [draft, mmproj] = [sample.draft, sample.mmproj].map((name) => name && join(folder, name));
   const { cacheSlots } = sample;
   await using engine = await loadModel(join(folder, sample.model), {
     ...LOADING,
     draft,
+    mmproj,
     cacheSlots,
   });
-  const generation = await engine.complete({ prompt: "ab c", maxTokens: 1, seed: 1 });
+  const options = { maxTokens: 1, seed: 1 };
+  const generation = await (mmproj
+    ? engine.chat({ messages: [{ role: "user", content: [PICTURE] }], ...options })
+    : engine.complete({ prompt: "ab c", ...options }));
   await generation.reply();
 }
 

@@ -3,9 +3,10 @@
 import { readdirSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { layOutGguf, openGguf, type MetadataEntry, type TensorDescription } from "@moraine/gguf";
-import { planFiles } from "../synth/files.ts";
+import { planFiles, type PlannedFile } from "../synth/files.ts";
+import { planProjector } from "../synth/projector.ts";
 import { resolveSpec, type SyntheticOptions } from "../synth/spec.ts";
-import { writeSyntheticModel } from "../synth/write.ts";
+import { writeSyntheticModel, writeSyntheticProjector } from "../synth/write.ts";
 
 export interface SampleFile {
   name: string;
@@ -18,9 +19,10 @@ export interface SampleFile {
 export interface Sample {
   /** The shards, then any sidecar. */
   readonly files: SampleFile[];
-  /** The names that a user would give as the model, and after `--draft`. */
+  /** The names that a user would give as the model, and after `--draft` and `--mmproj`. */
   model: string;
   draft?: string;
+  mmproj?: string;
   /** Brings in the expert cache, which has its own view of the experts' sizes. */
   cacheSlots?: number;
 }
@@ -63,6 +65,9 @@ const MODELS: readonly SyntheticOptions[] = [
   { draft: "shared-sidecar", shards: 3, dims: { experts: 6, expertsUsed: 3, heads: 4 } },
 ];
 
+/** Those that come with a projector too. */
+const SEEING = [0, 1, 3];
+
 async function readTensors(path: string): Promise<Map<string, Uint8Array>> {
   const model = await openGguf(path);
   const data = new Map<string, Uint8Array>();
@@ -71,25 +76,28 @@ async function readTensors(path: string): Promise<Map<string, Uint8Array>> {
   return data;
 }
 
+async function readSampleFile({ path, metadata, tensors }: PlannedFile): Promise<SampleFile> {
+  const data = await readTensors(path);
+  return {
+    name: basename(path),
+    metadata: new Map(Object.entries(metadata)),
+    tensors: tensors.map(({ name, shape, type }) => ({ name, shape, type, data: data.get(name)! })),
+  };
+}
+
 async function makeSample(folder: string, options: SyntheticOptions): Promise<Sample> {
   const target = join(folder, "sample.gguf");
   await writeSyntheticModel(target, options);
-  const files: SampleFile[] = [];
-  for (const { path, metadata, tensors } of planFiles(target, resolveSpec(options))) {
-    const data = await readTensors(path);
-    files.push({
-      name: basename(path),
-      metadata: new Map(Object.entries(metadata)),
-      tensors: tensors.map(({ name, shape, type }) => ({
-        name,
-        shape,
-        type,
-        data: data.get(name)!,
-      })),
-    });
-  }
+  const files = await Promise.all(planFiles(target, resolveSpec(options)).map(readSampleFile));
   const draft = options.draft?.endsWith("sidecar") ? files.at(-1)!.name : undefined;
   return { files, model: files[0].name, draft };
+}
+
+async function withProjector(folder: string, sample: Sample): Promise<Sample> {
+  const [path, options] = [join(folder, "mmproj.gguf"), { blocks: 1, tokenWidth: DIMS.embd }];
+  await writeSyntheticProjector(path, options);
+  const projector = await readSampleFile(planProjector(path, options));
+  return { ...sample, files: [...sample.files, projector], mmproj: projector.name };
 }
 
 export async function makeCorpus(folder: string): Promise<Sample[]> {
@@ -97,6 +105,7 @@ export async function makeCorpus(folder: string): Promise<Sample[]> {
   for (const options of MODELS) {
     samples.push(await makeSample(folder, { ...options, dims: { ...DIMS, ...options.dims } }));
   }
+  for (const index of SEEING) samples.push(await withProjector(folder, samples[index]));
   return samples;
 }
 

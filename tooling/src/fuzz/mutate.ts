@@ -67,7 +67,7 @@ const moveTensor: Change = (dice, { files }) => {
 };
 
 const nameOtherFile: Change = (dice, sample) => {
-  const role = dice.pick(["model", "draft"] as const);
+  const role = dice.pick(["model", "draft", "mmproj"] as const);
   sample[role] = dice.pick(sample.files).name;
   return `the ${role} is ${sample[role]}`;
 };

@@ -3,6 +3,7 @@
 import { readFile } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
 import { Command, Option } from "commander";
+import { jsonOptions } from "../bench/harness/command.ts";
 import { atLeast, runProgram } from "../flags.ts";
 import { compareWithOracle, type CompareOptions, type Comparison } from "./compare.ts";
 
@@ -32,11 +33,12 @@ function report(model: string, comparison: Comparison): void {
 
 await runProgram(
   new Command("oracle")
-    .description(`Require llama.cpp's tokens, and a mean KL of at most ${MOST_KL}, on the CPU.`)
+    .description(`Require llama.cpp's tokens, and a mean KL of at most ${MOST_KL}.`)
     .argument("<models...>", "GGUF files, or their first shards")
     .option("--text <file>", "what to read (default: a text in 16 languages)")
     .option("--threads <n>", "for each engine", atLeast(1), 1)
     .addOption(new Option("--kv <type>", "of both engines").choices(["f16", "f32"]).default("f16"))
+    .addOption(jsonOptions())
     .option("--control", "also compare llama.cpp with itself, a token at a time")
     .action(async (models: string[], flags: CompareOptions & { text?: string }) => {
       const text = await readFile(flags.text ?? MULTILINGUAL, "utf8");

@@ -1,6 +1,6 @@
-// Holds Moraine on the CPU to llama.cpp, on one model and one text: its tokens, then its logits.
+// Holds Moraine to llama.cpp, on one model and one text: its tokens, then its logits.
 
-import { loadModel } from "@moraine/engine";
+import { loadModel, type LoadOptions } from "@moraine/engine";
 import { distance, logitsOf, type Distance } from "./distance.ts";
 import { oracleLogits, oracleTokens } from "./llama.ts";
 
@@ -9,6 +9,8 @@ export interface CompareOptions {
   kv: "f16" | "f32";
   /** Also measure llama.cpp against itself, a token at a time: what rounding alone does. */
   control?: boolean;
+  /** For Moraine, which otherwise runs on the CPU. */
+  options?: LoadOptions;
 }
 
 export interface Comparison {
@@ -32,9 +34,15 @@ export function firstDifference(a: readonly number[], b: readonly number[]): num
 export async function compareWithOracle(
   path: string,
   text: string,
-  { threads, kv, control }: CompareOptions,
+  { threads, kv, control, options }: CompareOptions,
 ): Promise<Comparison> {
-  await using engine = await loadModel(path, { device: "cpu", threads, kv, draft: "off" });
+  await using engine = await loadModel(path, {
+    device: "cpu",
+    threads,
+    kv,
+    draft: "off",
+    ...options,
+  });
   const [tokens] = await oracleTokens(path, [text]);
   const prefill = await logitsOf(engine, tokens);
   const expected = await oracleLogits(path, tokens, { kv, threads });

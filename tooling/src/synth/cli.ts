@@ -8,7 +8,7 @@ import { PRESET_DIMS, type Dims, type Preset } from "./dims.ts";
 import { planFiles } from "./files.ts";
 import { DRAFT_PLACES, resolveSpec, type SyntheticOptions } from "./spec.ts";
 import { PACKS } from "./type-mix.ts";
-import { writeSyntheticModel } from "./write.ts";
+import { writeSyntheticModel, writeSyntheticProjector } from "./write.ts";
 
 interface Flags extends Omit<SyntheticOptions, "preset" | "dims" | "types"> {
   set?: Partial<Dims>;
@@ -21,6 +21,7 @@ interface Flags extends Omit<SyntheticOptions, "preset" | "dims" | "types"> {
   smallType?: TensorType[];
   pleType?: TensorType[];
   draftExpertType?: TensorType[];
+  mmproj?: string;
   dryRun?: true;
 }
 
@@ -67,6 +68,8 @@ async function generate(preset: Preset, out: string, flags: Flags): Promise<void
   }
   const start = performance.now();
   console.log(await writeSyntheticModel(out, options));
+  const tokenWidth = resolveSpec(options).dims.embd;
+  if (flags.mmproj) await writeSyntheticProjector(flags.mmproj, { preset, tokenWidth });
   console.error(`Written in ${((performance.now() - start) / 1000).toFixed(1)} s`);
 }
 
@@ -96,6 +99,7 @@ const program = new Command("synth")
   .option("--tied-output", "use the embedding as the head")
   .option("--shards <n>", "2 puts the n-gram table apart; with more the first is bare", number)
   .addOption(new Option("--draft <place>", "the draft block").choices(DRAFT_PLACES))
+  .option("--mmproj <file>", "also write an image projector for it")
   .option("--skew <x>", "how much routing repeats: 0 for tiny, 0.55 for full", number)
   .option("--workers <n>", "threads; every core by default", number)
   .option("--dry-run", "list the tensors and write nothing")

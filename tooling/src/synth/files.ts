@@ -53,7 +53,11 @@ export function planFiles(path: string, spec: Spec): PlannedFile[] {
   return files;
 }
 
-function planFile(path: string, tensors: SyntheticTensor[], metadata: Metadata): PlannedFile {
+export function planFile(
+  path: string,
+  tensors: SyntheticTensor[],
+  metadata: Metadata,
+): PlannedFile {
   return { path, metadata, tensors, layout: layOutGguf(metadata, tensors) };
 }
 

@@ -10,7 +10,7 @@ export type Metadata = Record<string, MetadataEntry>;
 /** Which parts of the model a file describes. */
 export type Contents = "trunk" | "trunk+draft" | "draft" | "shared-draft";
 
-function all(kind: MetadataKind, values: Record<string, MetadataValue>): Metadata {
+export function all(kind: MetadataKind, values: Record<string, MetadataValue>): Metadata {
   return Object.fromEntries(Object.entries(values).map(([key, value]) => [key, { kind, value }]));
 }
 
@@ -116,8 +116,8 @@ function ollamaKeys({ dims: d, traits }: Spec, blocks: number): Metadata {
       "vision.block_count": 1,
       "vision.embedding_length": 32,
       image_token_id: image,
-      vision_start_token_id: image - 2,
-      vision_end_token_id: image - 1,
+      vision_start_token_id: image - 3,
+      vision_end_token_id: image - 2,
     }),
   };
 }

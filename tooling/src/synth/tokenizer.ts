@@ -10,6 +10,8 @@ const SPECIALS = new Map([
   [0, "<|endoftext|>"],
   [1, "<|im_start|>"],
   [2, "<|im_end|>"],
+  [9, "<|vision_start|>"],
+  [10, "<|vision_end|>"],
   [12, "<|image_pad|>"],
   [14, "<tool_call>"],
   [15, "</tool_call>"],

@@ -9,6 +9,7 @@ import { Worker } from "node:worker_threads";
 import { rowBytes } from "@moraine/gguf";
 import { planFiles, type PlannedFile } from "./files.ts";
 import { fillRegions, workerSource, type Region } from "./fill.ts";
+import { planProjector, type ProjectorOptions } from "./projector.ts";
 import { recipeFor } from "./recipes.ts";
 import { resolveSpec, type SyntheticOptions } from "./spec.ts";
 
@@ -23,9 +24,23 @@ export async function writeSyntheticModel(
   options: SyntheticOptions = {},
 ): Promise<string> {
   const spec = resolveSpec(options);
-  const files = planFiles(path, spec);
+  return await write(planFiles(path, spec), spec.seed, options.workers);
+}
+
+export function writeSyntheticProjector(
+  path: string,
+  options: ProjectorOptions = {},
+): Promise<string> {
+  return write([planProjector(path, options)], options.seed ?? 0);
+}
+
+async function write(
+  files: readonly PlannedFile[],
+  seed: number,
+  threads?: number,
+): Promise<string> {
   const bytes = files.reduce((sum, file) => sum + file.layout.bytes, 0);
-  const workers = options.workers ?? (bytes < THREADED_BYTES ? 0 : availableParallelism());
+  const workers = threads ?? (bytes < THREADED_BYTES ? 0 : availableParallelism());
 
   const handles: FileHandle[] = [];
   try {
@@ -34,7 +49,7 @@ export async function writeSyntheticModel(
       await handles.at(-1)?.truncate(file.layout.bytes);
     }
     await fill(
-      files.flatMap((file, index) => regionsOf(file, handles[index].fd, spec.seed)),
+      files.flatMap((file, index) => regionsOf(file, handles[index].fd, seed)),
       workers,
     );
     // Headers come last, so that an interrupted run leaves nothing that opens as a model.
@@ -50,7 +65,8 @@ export async function writeSyntheticModel(
 
 function regionsOf({ tensors, layout }: PlannedFile, fd: number, seed: number): Region[] {
   return tensors.flatMap(({ shape, type, parts }, index) => {
-    const [rowLength, allRows = 1, slabs = 1] = shape;
+    const allRows = parts.reduce((sum, part) => sum + part.rows, 0);
+    const [rowLength, slabs] = [shape[0], shape.slice(1).reduce((a, b) => a * b, 1) / allRows];
     const bytes = rowBytes(type, rowLength);
     let firstRow = 0;
     return parts.map((part): Region => {

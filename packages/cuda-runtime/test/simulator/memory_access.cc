@@ -78,7 +78,8 @@ void copy_async(Warp& warp, const Instruction& in) {
   static constexpr uint8_t kZeros[16] = {};
   warp.for_each_lane([&](int lane) {
     BackgroundCopy copy = begin_copy(warp, in, lane, warp.read(in.operands[2])[lane]);
-    const uint32_t present = warp.read(in.operands.back())[lane];
+    const uint32_t present =
+        warp.read(in.operands[std::min<size_t>(3, in.operands.size() - 1)])[lane];
     if (present == 0) copy.source = kZeros;
     if (present != 0 && present != copy.bytes) throw Fault("partial copies are not simulated");
     warp.copies.push_back({copy, lane, warp.closed_groups[lane]});

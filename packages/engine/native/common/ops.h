@@ -18,6 +18,18 @@ constexpr int kMaxProjections = 5;
 /** The KV cache is an array of pages, each with every layer's vectors for so many positions. */
 constexpr int kPagePositions = 16;
 
+/** What a token is turned by. In text all three are equal. */
+struct Coordinates {
+  int32_t time;
+  int32_t row;
+  int32_t column;
+};
+REFLECT(Coordinates, time, row, column);
+
+SHARED Coordinates operator+(const Coordinates& at, int by) {
+  return {at.time + by, at.row + by, at.column + by};
+}
+
 /**
  * Where a token stands. A pass has a table of these, which is read from memory so that a recorded
  * program can be replayed for any sequences. A call's tokens are of one sequence, except in a
@@ -29,8 +41,17 @@ struct Place {
   int32_t pending;     // for the first of those: how many tokens of its last window were accepted
   int32_t first_page;  // of its sequence, in the KV cache
   int64_t state;       // from the recurrent state in the arguments to its sequence's, in bytes
+  Coordinates shift;   // from its position to its coordinates: zero until a picture comes
+  Coordinates block_shift;  // the same for the first token of its block in the indexer
 };
-REFLECT(Place, position, before, pending, first_page, state);
+REFLECT(Place, position, before, pending, first_page, state, shift, block_shift);
+
+SHARED Coordinates coordinatesOf(const Place& place) { return place.shift + place.position; }
+
+/** Of the block that ends with this token. */
+SHARED Coordinates blockCoordinatesOf(const Place& last, int ratio) {
+  return last.block_shift + (last.position + 1 - ratio);
+}
 
 SHARED float* ownState(float* state, const Place& place) {
   return reinterpret_cast<float*>(reinterpret_cast<intptr_t>(state) + place.state);
@@ -248,16 +269,28 @@ SHARED RatePlaces ratePlaces(const DeltaNetArgs& op, int token, int head) {
 }
 
 /**
- * Turns entries (i, i + pairs), or if `adjacent` (2i, 2i + 1), by position * frequencies[i], and
- * multiplies them by `magnitude`.
+ * Turns entries (i, i + pairs), or if `adjacent` (2i, 2i + 1), by `angleOf`, and multiplies them
+ * by `magnitude`.
  */
 struct Rope {
   const float* frequencies;
   int32_t pairs;
   int32_t adjacent;
   float magnitude;
+  int32_t row_pairs;
+  int32_t column_pairs;
 };
-REFLECT(Rope, frequencies, pairs, adjacent, magnitude);
+REFLECT(Rope, frequencies, pairs, adjacent, magnitude, row_pairs, column_pairs);
+
+/** The coordinates take turns, until the row and the column have had their pairs. */
+SHARED float angleOf(const Rope& rope, const Coordinates& at, int pair) {
+  const bool by_row = pair % 3 == 1 && pair / 3 < rope.row_pairs;
+  const bool by_column = pair % 3 == 2 && pair / 3 < rope.column_pairs;
+  return static_cast<float>(by_row      ? at.row
+                            : by_column ? at.column
+                                        : at.time) *
+         rope.frequencies[pair];
+}
 
 /** kKv8 is a head's signed bytes, then a half scale for each 32 of them. */
 enum KvFormat : int32_t { kKvF32, kKvF16, kKv8 };

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "../common/experts.h"
+#include "../common/pictures.h"
 
 namespace moraine::cpu {
 
@@ -24,6 +25,10 @@ namespace moraine::cpu {
   X(Remember)                 \
   X(DraftInput)               \
   X(Candidates)               \
+  X(Patches)                  \
+  X(LayerNorm)                \
+  X(Bias)                     \
+  X(PatchAttention)           \
   X(Experts)                  \
   X(MissedExperts)
 

@@ -22,7 +22,7 @@ struct Vector {
     UNROLL for (int j = 0; j < kMaxWidth / 32; ++j) values[entry(j)] = loaded[j];
   }
 
-  SHARED void normAndTurn(const float* gain, const AttentionArgs& op, int position) const {
+  SHARED void normAndTurn(const float* gain, const AttentionArgs& op, Coordinates at) const {
     if (gain) {
       float scaled[kMaxWidth / 32], squares = 0.0f;
       UNROLL for (int j = 0; j < kMaxWidth / 32; ++j) {
@@ -39,7 +39,7 @@ struct Vector {
       float& x = values[rope.adjacent ? 2 * i : i];
       float& y = values[rope.adjacent ? 2 * i + 1 : i + rope.pairs];
       float sine, cosine;
-      sincosf(position * rope.frequencies[i], &sine, &cosine);
+      sincosf(angleOf(rope, at, i), &sine, &cosine);
       sine *= rope.magnitude, cosine *= rope.magnitude;
       const float turned = x * cosine - y * sine;
       y = x * sine + y * cosine;
@@ -80,7 +80,7 @@ SHARED void storeBlockKey(const Vector& key, const AttentionArgs& op, int token)
     store4(key.values + i, sum);
   }
   __syncwarp();
-  key.normAndTurn(indexer.k_norm, op, position + 1 - indexer.ratio);
+  key.normAndTurn(indexer.k_norm, op, blockCoordinatesOf(place, indexer.ratio));
   key.store(indexer.keys, blockKeyAt(indexer, place.first_page, position / indexer.ratio));
 }
 
@@ -97,6 +97,7 @@ KERNEL(attention_store, AttentionLaunch, 32 * kWarps) {
   }
   const int token = blockIdx.x, position = op.places[token].position;
   const int first_page = op.places[token].first_page;
+  const Coordinates at = coordinatesOf(op.places[token]);
   awaitInputs();
   const Vector vector{values[warpId()], op.width}, index_vector{values[warpId()], indexer.width};
 
@@ -105,7 +106,7 @@ KERNEL(attention_store, AttentionLaunch, 32 * kWarps) {
     const bool is_key = unit < op.kv_heads;
     const int head = unit % op.kv_heads;
     vector.load(rowOf(is_key ? op.k : op.v, token * op.kv_heads + head, op.width));
-    if (is_key) vector.normAndTurn(op.k_norm, op, position);
+    if (is_key) vector.normAndTurn(op.k_norm, op, at);
     const VectorCache& cache = is_key ? op.keys : op.values;
     vector.store(cache, vectorAt(cache, first_page, position, head));
   } else if ((unit -= 2 * op.kv_heads) == 0) {
@@ -115,12 +116,12 @@ KERNEL(attention_store, AttentionLaunch, 32 * kWarps) {
   } else if (--unit < op.heads) {
     const int row = token * op.heads + unit;
     vector.load(rowOf(op.q, row, op.gated ? 2 * op.width : op.width));
-    vector.normAndTurn(op.q_norm, op, position);
+    vector.normAndTurn(op.q_norm, op, at);
     vector.store(a.queries, row);
   } else if ((unit -= op.heads) < indexer.heads) {
     const int row = token * indexer.heads + unit;
     index_vector.load(rowOf(indexer.q, row, indexer.width));
-    index_vector.normAndTurn(indexer.q_norm, op, position);
+    index_vector.normAndTurn(indexer.q_norm, op, at);
     index_vector.store(a.index_queries, row);
   }
 }

@@ -246,25 +246,29 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
   }
 }
 
-/** mixed and rates. Grid: tokens; the warps share out the units. */
-KERNEL(delta_prepare, DeltaPrefillLaunch, 512) {
-  awaitInputs();
+/** mixed and rates. Grid: (groups of tokens, units); the warps share out the tokens. */
+KERNEL(delta_prepare, DeltaPrefillLaunch, 256) {
   const DeltaNetArgs& op = a.op;
-  const int token = blockIdx.x;
-  float* mixed = rowOf(a.mixed, token, channelsOf(op));
-  for (int unit = warpId(); unit < 2 * op.key_heads + op.heads; unit += warpCount()) {
-    const int channel = unit * op.width + 4 * laneId();
-    convolve(mixed + unit * op.width, op, unit, [&](int tap) {
+  const int unit = blockIdx.y, first = blockIdx.x * kPreparedTokens;
+  const int end = min(first + kPreparedTokens, op.tokens), i = 4 * laneId();
+  float* weights = dynamicShared<float>();  // [taps, width]
+  for (int j = threadIdx.x; j < op.taps * op.width; j += blockDim.x) {
+    weights[j % op.taps * op.width + j / op.taps] = op.conv[unit * op.width * op.taps + j];
+  }
+  __syncthreads();
+  awaitInputs();
+#pragma unroll 2
+  for (int token = first + warpId(); token < end; token += warpCount()) {
+    convolve(rowOf(a.mixed, token, channelsOf(op)) + unit * op.width, op, unit, [&](int tap) {
       const float* row =
           earlierRow(op.qkv, op.history, channelsOf(op), op.places, token, op.taps - 1 - tap);
-      const float* w = op.conv + channel * op.taps + tap;
-      const float4 weights{w[0], w[op.taps], w[2 * op.taps], w[3 * op.taps]};
-      return load4((row ? row : op.qkv) + channel) * weights * (row ? 1.0f : 0.0f);
+      return load4((row ? row : op.qkv) + unit * op.width + i) *
+             load4(weights + tap * op.width + i) * (row ? 1.0f : 0.0f);
     });
   }
-  for (int head = threadIdx.x; head < op.heads; head += blockDim.x) {
-    const Rates rates = ratesOf(op, token, head);
-    store4(rowOf(a.rates, token * op.heads + head, 4), {rates.decay, rates.beta, 0.0f, 0.0f});
+  if (const int token = first + threadIdx.x; token < end && unit < op.heads) {
+    const Rates rates = ratesOf(op, token, unit);
+    store4(rowOf(a.rates, token * op.heads + unit, 4), {rates.decay, rates.beta, 0.0f, 0.0f});
   }
 }
 

@@ -18,6 +18,13 @@ struct FloatSlice {
     }
   }
 
+  /** For weights that no other block reads. */
+  SHARED void readOnce(const void* slice, bool present) {
+    UNROLL for (int i = 0; i < Format::kBytes / 16; ++i) {
+      stored[i] = present ? __ldcs(static_cast<const uint4*>(slice) + i) : uint4{};
+    }
+  }
+
   SHARED float operator[](int i) const {
     return Format::value(reinterpret_cast<const uint8_t*>(stored), i);
   }

@@ -1,7 +1,7 @@
-// The softmax of AttentionArgs for a prompt that attends to all earlier positions, in F16.
-// Grid: (tiles of rows, key heads). A row is a token and one of the key head's query heads, and a
-// block's rows share each step of keys and values. Steps lie at absolute positions, and one that a
-// row cannot see leaves it as it is. So no bit depends on the other tokens of a chunk.
+// Attention in F16, for a prompt that sees all earlier positions, or a picture that sees all of
+// itself. Grid: (tiles of rows, key heads). A row is a token and one of the key head's query heads,
+// and a block's rows share each step of keys and values. Steps lie at absolute positions, and one
+// that a row cannot see leaves it as it is. So no bit depends on the other tokens of a chunk.
 
 #include "mma.cuh"
 #include "vector_cache.cuh"
@@ -75,10 +75,9 @@ SHARED void loadStep(Panel<kFlashKeys, kWidth / 8>& panel, const VectorCache& ca
 
 /** A warp takes kTiles times 16 rows. */
 template <int kWidth, int kTiles>
-SHARED void flash(const AttentionLaunch& a) {
+SHARED void flash(const FlashLaunch& op) {
   constexpr int kThreads = 2 * kFlashRows / kTiles;
   auto& [queries, keys, values] = *dynamicShared<FlashPanels<kWidth>>();
-  const AttentionArgs& op = a.op;
   const int group = op.heads / op.kv_heads, rows = op.tokens * group;
   // The tiles with the most positions start first.
   const int first_row = (gridDim.x - 1 - blockIdx.x) * kFlashRows, own = warpId() * 16 * kTiles;
@@ -87,22 +86,23 @@ SHARED void flash(const AttentionLaunch& a) {
     return tokenOf(r) * op.heads + blockIdx.y * group + (first_row + r) % group;
   };
   awaitInputs();
-  const Place start = *op.places;
-  const auto endOf = [&](int r) { return start.position + tokenOf(r) + 1; };
+  const int position = op.places ? op.places->position : 0;
+  const int first_page = op.places ? op.places->first_page : 0;
+  const auto endOf = [&](int r) { return op.places ? position + tokenOf(r) + 1 : op.tokens; };
   const int end = endOf(kFlashRows - 1), unmasked = endOf(own);
   const float scale = op.scale * 1.44269504f;
 
   for (int i = threadIdx.x; i < kFlashRows * kWidth / 8; i += kThreads) {
     const int r = i / (kWidth / 8), chunk = i % (kWidth / 8);
-    copyAsync(queries.at(r, chunk), rowOf(a.queries, headOf(r), kWidth) + 8 * chunk);
+    copyAsync(queries.at(r, chunk), rowOf(op.queries, headOf(r), kWidth) + 8 * chunk);
   }
-  loadStep<kWidth, kThreads>(keys, op.keys, start.first_page, 0, end);
+  loadStep<kWidth, kThreads>(keys, op.keys, first_page, 0, end);
 
   RunningRows<kWidth> running[kTiles];
 #pragma unroll 1
   for (int first = 0; first < end; first += kFlashKeys) {
     awaitCopyGroups<0>();
-    loadStep<kWidth, kThreads>(values, op.values, start.first_page, first, end);
+    loadStep<kWidth, kThreads>(values, op.values, first_page, first, end);
     float scores[kTiles][kFlashKeys / 8][4] = {};
     UNROLL for (int chunk = 0; chunk < kWidth / 8; chunk += 2) {
       uint4 q[kTiles];
@@ -128,7 +128,7 @@ SHARED void flash(const AttentionLaunch& a) {
 
     awaitCopyGroups<0>();
     if (first + kFlashKeys < end) {
-      loadStep<kWidth, kThreads>(keys, op.keys, start.first_page, first + kFlashKeys, end);
+      loadStep<kWidth, kThreads>(keys, op.keys, first_page, first + kFlashKeys, end);
     }
     UNROLL for (int n = 0; n < kFlashKeys / 8; n += 2) {
       uint4 weights[kTiles];
@@ -152,22 +152,23 @@ SHARED void flash(const AttentionLaunch& a) {
     const float inverse = 1.0f / laneSum(running[i / 2].total[i % 2], 4);
     const int r = own + 8 * i + mmaGroup();
     if (first_row + r >= rows) continue;
-    float* out = rowOf(op.out, headOf(r), kWidth) + 2 * mmaPlace();
-    const float* gates = rowOf(op.q, 2 * headOf(r) + 1, kWidth) + 2 * mmaPlace();
+    float* out = rowOf(op.out, headOf(r), op.width) + 2 * mmaPlace();
+    const float* gates = rowOf(op.gates, 2 * headOf(r) + 1, kWidth) + 2 * mmaPlace();
     UNROLL for (int chunk = 0; chunk < kWidth / 8; ++chunk) {
       const float* pair = running[i / 2].outputs[chunk] + i % 2 * 2;
       float2 result{pair[0] * inverse, pair[1] * inverse};
-      if (op.gated) {
+      if (op.gates) {
         const float2 gate = *reinterpret_cast<const float2*>(gates + 8 * chunk);
         result = {result.x * quickSigmoid(gate.x), result.y * quickSigmoid(gate.y)};
       }
-      *reinterpret_cast<float2*>(out + 8 * chunk) = result;
+      if (8 * chunk < op.width) *reinterpret_cast<float2*>(out + 8 * chunk) = result;
     }
   }
 }
 
-KERNEL(flash_64, AttentionLaunch, kFlashRows, 2) { flash<64, 2>(a); }
-KERNEL(flash_128, AttentionLaunch, kFlashRows, 2) { flash<128, 2>(a); }
-KERNEL(flash_256, AttentionLaunch, 2 * kFlashRows, 1) { flash<256, 1>(a); }
+KERNEL(flash_64, FlashLaunch, kFlashRows, 2) { flash<64, 2>(a); }
+KERNEL(flash_patches, FlashLaunch, kFlashRows, 3) { flash<kPatchHeadWidth, 2>(a); }
+KERNEL(flash_128, FlashLaunch, kFlashRows, 2) { flash<128, 2>(a); }
+KERNEL(flash_256, FlashLaunch, 2 * kFlashRows, 1) { flash<256, 1>(a); }
 
 }  // namespace moraine

@@ -1,7 +1,7 @@
 // HyperMixArgs for a decode window, in two kernels. The norm's division is left for the second,
 // so that the first need not wait for a sum of squares. Both have their weights under way before
-// they wait for their inputs. BF16 has builds of its own, whose fewer registers let them start
-// sooner.
+// they wait for their inputs. BF16 has builds of its own, whose warps hold all their weights in
+// registers.
 
 #include "warp_product.cuh"
 
@@ -28,8 +28,11 @@ SHARED Activations stageRounded(const HyperWindowLaunch& a, int width, int token
   return x;
 }
 
-/** A warp's part of one tile, with the inputs load(token, column). prepare() makes those ready. */
-template <bool kBf16, int kAhead, class Prepare, class Load>
+/**
+ * A warp's part of one tile, with the inputs load(token, column). prepare(first column, columns)
+ * makes those ready.
+ */
+template <bool kBf16, class Prepare, class Load>
 SHARED float4 multiplyPart(const HyperWindowLaunch& a, const Matrix& matrix, int first_row,
                            int part, int parts, Prepare prepare, Load load) {
   const int tokens = a.op.tokens;
@@ -37,13 +40,13 @@ SHARED float4 multiplyPart(const HyperWindowLaunch& a, const Matrix& matrix, int
   const auto multiply = [&]<class Format>(Format) {
     const Strip<Format> strip(matrix, first_row, part, parts);
     if constexpr (Format::kIsFloat) {
-      FloatProduct<Format, kAhead> product(strip);
-      prepare();
+      FloatProduct<Format, kBf16 ? 10 : 4> product(strip);
+      prepare(strip.begin, strip.columns);
       const int token = min(mmaGroup(), tokens - 1);
       sums = product.multiply([&](unsigned column) { return load(token, column); });
     } else {
       BlockProduct<Format> product(strip, a.rooms);
-      prepare();
+      prepare(strip.begin, strip.columns);
       const Activations x = stageRounded(a, matrix.columns, tokens, load);
       const bool few = kIsOneOf<Format, Q8_0> && tokens <= 2;
       sums = few ? product.template multiply<1>(x) : product.template multiply<kMaxWindow / 2>(x);
@@ -81,14 +84,17 @@ SHARED void hyperDown(const HyperWindowLaunch& a) {
   matrix.columns = op.width;
   const int row = injects ? 0 : 16 * blockIdx.x;
   const float* norm = rowOf(op.norm, c, op.width);
-  if (threadIdx.x == 0 && blockIdx.x == 0) prefetch(norm, 4 * op.width);
-  const float* residual = rowOf(op.residual, c, op.width);
+  const auto residualOf = [&](int t) { return rowOf(op.residual, t * op.streams + c, op.width); };
 
-  const float4 sums = multiplyPart<kBf16, 5>(
-      a, matrix, row, warpId(), warpCount(), [] { awaitInputs(); },
-      [&](int t, unsigned column) {
-        return load4(residual + t * op.streams * op.width + column) * load4(norm + column);
-      });
+  const auto prepare = [&](unsigned begin, int columns) {
+    warmUp(norm + begin, 4 * columns);
+    awaitInputs();
+#pragma unroll 1
+    for (int t = 0; t < op.tokens; ++t) warmUp(residualOf(t) + begin, 4 * columns);
+  };
+  const float4 sums = multiplyPart<kBf16>(
+      a, matrix, row, warpId(), warpCount(), prepare,
+      [&](int t, unsigned column) { return load4(residualOf(t) + column) * load4(norm + column); });
   float* room = reinterpret_cast<float*>(dynamicShared() + a.floats_at);
   joinWarps(sums, room, warpCount(), 1, op.tokens, [&](int t, int r, float total) {
     if (row + r >= matrix.rows) return;
@@ -146,7 +152,7 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
   const auto columnOf = [&](int i) { return c * op.width + min(first + entryOf(i), op.width - 1); };
   const float gains[2] = {op.norm[columnOf(0)], op.norm[columnOf(2)]};
   float values[4], inverses[2];
-  const auto prepare = [&] {
+  const auto prepare = [&](unsigned, int) {
     awaitInputs();
     UNROLL for (int i = 0; i < 4; ++i) {
       const int token = min(tokenOf(i), op.tokens - 1);
@@ -156,9 +162,10 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
     findLow(a, low);
     __syncthreads();
   };
-  const float4 sums = quickSigmoid(multiplyPart<kBf16, kBf16 ? 10 : 4>(
-      a, op.up, row, 0, 1, prepare,
-      [&](int t, unsigned column) { return load4(low + t * (rank + 4) + column); }));
+  const float4 sums =
+      quickSigmoid(multiplyPart<kBf16>(a, op.up, row, 0, 1, prepare, [&](int t, unsigned column) {
+        return load4(low + t * (rank + 4) + column);
+      }));
 
   const float gates[4] = {sums.x, sums.y, sums.z, sums.w};
   UNROLL for (int i = 0; i < 4; ++i) {
@@ -175,8 +182,7 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
 }
 
 KERNEL(hyper_down, HyperWindowLaunch, kMostThreads, 1) { hyperDown<false>(a); }
-// Its bound leaves it 80 registers, so that it fits beside the kernel before it.
-KERNEL(hyper_down_bf16, HyperWindowLaunch, 768, 1) { hyperDown<true>(a); }
+KERNEL(hyper_down_bf16, HyperWindowLaunch, kMostThreads, 1) { hyperDown<true>(a); }
 KERNEL(hyper_up, HyperWindowLaunch, kMostThreads, 1) { hyperUp<false>(a); }
 KERNEL(hyper_up_bf16, HyperWindowLaunch, kMostThreads, 1) { hyperUp<true>(a); }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../common/experts.h"
+#include "../common/pictures.h"
 
 namespace moraine {
 
@@ -205,6 +206,9 @@ struct AnswersArgs {
 };
 REFLECT(AnswersArgs, misses, answers, outputs, width);
 
+/** The tokens to a block of delta_prepare. */
+constexpr int kPreparedTokens = 64;
+
 struct DeltaPrefillLaunch {
   DeltaNetArgs op;
   float* mixed;  // [tokens, channels]: q, k and v after the convolution
@@ -227,6 +231,33 @@ constexpr int kWindowSplits = 64;
 /** The pairs of a token and a head that share their keys in flash.cu, and the keys of a step. */
 constexpr int kFlashRows = 128;
 constexpr int kFlashKeys = 32;
+
+struct FlashLaunch {
+  const Place* places;      // null if every token sees all, whose keys then start at page 0
+  const uint16_t* queries;  // [tokens, heads, the kernel's width], F16
+  VectorCache keys;
+  VectorCache values;
+  const float* gates;  // a gated q, or null
+  float* out;
+  int32_t tokens;
+  int32_t heads;
+  int32_t kv_heads;
+  int32_t width;  // the kernel's, less any zeros that pad it
+  float scale;
+};
+REFLECT(FlashLaunch, places, queries, keys, values, gates, out, tokens, heads, kv_heads, width,
+        scale);
+
+/** The picture encoder's heads are padded to this width. */
+constexpr int kPatchHeadWidth = 80;
+
+struct PatchStoreLaunch {
+  PatchAttentionArgs op;
+  uint16_t* queries;
+  VectorCache keys;
+  VectorCache values;
+};
+REFLECT(PatchStoreLaunch, op, queries, keys, values);
 
 /** The kernels after the first work on `count` tokens from `first`, to bound their scratch. */
 struct AttentionLaunch {

@@ -4,6 +4,9 @@
 
 #include "warp_product.cuh"
 
+#ifndef WARM
+#define WARM 1
+#endif
 namespace moraine {
 
 template <int kPairs>
@@ -22,13 +25,21 @@ SHARED void project(const ProjectLaunch& a) {
     const Strip<Format> strip(matrix, first_row + 16 * (warpId() >> shift), warpId() % parts,
                               parts);
     if constexpr (Format::kIsFloat) {
-      FloatProduct<Format, 5> product(strip);
-      const float* x = rowOf(a.x.values, first_token + min(mmaGroup(), tokens - 1), a.x.width);
+      FloatProduct<Format, kPairs == 1 ? 4 : 5> product(strip);
+      const auto inputOf = [&](int t) { return rowOf(a.x.values, first_token + t, a.x.width); };
+      const float* x = inputOf(min(mmaGroup(), tokens - 1));
       awaitInputs();
+#pragma unroll 1
+      for (int t = 0; WARM && t < tokens; ++t) warmUp(inputOf(t) + strip.begin, 4 * strip.columns);
       sums = product.multiply([&](unsigned column) { return load4(x + column); });
     } else {
       BlockProduct<Format> product(strip, tiling.rooms);
       awaitInputs();
+#pragma unroll 1
+      for (int token = first_token; WARM && token < first_token + 2 * kPairs; ++token) {
+        warmUp(roundedCodes(a.x, token) + strip.begin, strip.columns);
+        warmUp(roundedScales(a.x, token) + strip.begin / 16, strip.columns / 2);
+      }
       sums =
           product.template multiply<kPairs>({nullptr, roundedCodes(a.x, first_token), a.x.width});
     }

@@ -58,10 +58,7 @@ struct Copier {
 #define BULK_TARGET "shared::cluster"
 #endif
 
-/**
- * The bulk copy engine leaves the load units to whatever else runs. The weights are marked as read
- * once, so that they do not push code and activations out of L2.
- */
+/** The bulk copy engine leaves the load units to whatever else runs. */
 class Copier {
  public:
   SHARED Copier() {
@@ -73,13 +70,12 @@ class Copier {
   SHARED void copy(uint8_t* shared, const uint8_t* line, Pieces pieces) const {
     if (laneId() != 0) return;
     asm volatile(
-        "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
-        "mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
+        "{ mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
         "cp.async.bulk." BULK_TARGET
         ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
-        " [%0], [%1], %2, [%3], once;"
+        " [%0], [%1], %2, [%3], %4;"
         "mbarrier.arrive.shared::cta.b64 _, [%3]; }" ::"r"(sharedAddress(shared + pieces.begin)),
-        "l"(line + pieces.begin), "r"(pieces.end - pieces.begin), "r"(barrier())
+        "l"(line + pieces.begin), "r"(pieces.end - pieces.begin), "r"(barrier()), "l"(readOnce())
         : "memory");
   }
 

@@ -57,9 +57,11 @@ class FloatProduct {
  public:
   SHARED explicit FloatProduct(const Strip<Format>& strip) : strip_(strip) {
     fetch(0);
+    const WeightsTarget target(discarded());
 #pragma unroll 1
-    for (int column = 32 * (kHeld + mmaPlace()); column < strip.columns; column += 4 * 32) {
-      UNROLL for (const uint8_t* row : strip.rows) prefetchLine(row + strip.bytesOf(column));
+    for (int column = 32 * kHeld + kLine * mmaPlace(); column < strip.columns;
+         column += 4 * kLine) {
+      UNROLL for (const uint8_t* row : strip.rows) target.touchLine(row + strip.bytesOf(column));
     }
   }
 
@@ -77,20 +79,23 @@ class FloatProduct {
         add(sums, held_[i], SplitFloats(load(at), load(at + 4)));
       }
     }
+    closeCopyGroup();
+    awaitOwnCopyGroups<0>();  // no prefetch may outlast the block
     const auto& [large, small] = sums;
     return {large[0] + small[0], large[1] + small[1], large[2] + small[2], large[3] + small[3]};
   }
 
  private:
   static constexpr int kHeld = kAhead * 16 / Format::kBytes;
+  static constexpr int kLine = 128 / Format::kBytes * Format::kWeights;  // in columns
   using Stored = FloatSlice<Format>;
 
   SHARED void fetch(int first) {
     const int column = first + 8 * mmaPlace();
     UNROLL for (int i = 0; i < 2 * kHeld; ++i) {
       const uint8_t* slice = strip_.rows[i % 2] + strip_.bytesOf(column);
-      held_[i / 2][i % 2] =
-          Stored(slice + strip_.bytesOf(i / 2 * 32), column + i / 2 * 32 < strip_.columns);
+      held_[i / 2][i % 2].readOnce(slice + strip_.bytesOf(i / 2 * 32),
+                                   column + i / 2 * 32 < strip_.columns);
     }
   }
 
@@ -191,9 +196,9 @@ class BlockProduct {
     UNROLL for (int half = 0; half < 2; ++half) {
       const int from = 16 * mmaPlace() - skewOf(half, 0);
       const uint8_t* source = unfetched_.rows[half] + from;
-      uint8_t* target = room + half * half_room_ + 16 * mmaPlace();
+      const WeightsTarget target(room + half * half_room_ + 16 * mmaPlace());
       UNROLL for (int at = 0; at < kStepBytes + kSkewBits; at += 64) {
-        copyAsyncIf(left > 0 && from + at < bytes, target + at, source + at);
+        target.copyIf(left > 0 && from + at < bytes, at, source);
       }
       unfetched_.rows[half] += kStepBytes;
     }

@@ -60,6 +60,9 @@ export interface Backend {
   readonly mixesSequences: boolean;
   /** For 1 to 8 tokens of one sequence, or one token of each. Its program runs many times. */
   recordWindow(sequences: number): WindowRecorder;
-  /** Takes the tokens of each chunk. Several go through the model together, layer by layer. */
+  /**
+   * Takes the tokens of each chunk. Several go through the model together, layer by layer. Work
+   * without experts has none.
+   */
   recordPrefill(chunks: readonly number[]): PrefillRecorder;
 }

@@ -36,15 +36,25 @@ const generationOptions = z
   })
   .partial().shape;
 
-const message = z.object({
+const part = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("text"), text: z.string() }),
+  z.object({ type: z.literal("image"), data: z.union([z.instanceof(Uint8Array), z.string()]) }),
+]);
+
+const anyMessage = z.object({
   role: z.enum(["system", "developer", "user", "assistant", "tool"]),
-  content: z.string(),
+  content: z.union([z.string(), z.array(part)], "expected a string, or a list of texts and images"),
   reasoning: z.string().optional(),
   toolCalls: z
     .array(z.object({ id: z.string(), name: z.string(), arguments: z.string() }))
     .optional(),
   toolCallId: z.string().optional(),
 });
+
+const message = anyMessage.refine(
+  ({ role, content }) => typeof content === "string" || role === "user" || role === "tool",
+  { path: ["content"], message: "expected a string: only users and tools send parts" },
+);
 
 const tool = z.object({
   name: z.string().regex(/^[^\s<>"\\]+$/, "expected a name without spaces, quotes or <>"),

@@ -32,9 +32,24 @@ export interface SystemMessage {
   content: string;
 }
 
+export interface TextPart {
+  type: "text";
+  text: string;
+}
+
+/** Without a projector, the model reads a placeholder. */
+export interface ImagePart {
+  type: "image";
+  /** A PNG, JPEG, WebP or GIF file: its bytes, or a `data:` URL. No other URL is opened. */
+  data: Uint8Array | string;
+}
+
+/** Neighbouring texts are joined by a newline. */
+export type Content = string | readonly (TextPart | ImagePart)[];
+
 export interface UserMessage {
   role: "user";
-  content: string;
+  content: Content;
 }
 
 export interface AssistantMessage {
@@ -48,7 +63,7 @@ export interface AssistantMessage {
 /** Adjacent results are put in the order of their calls. */
 export interface ToolMessage {
   role: "tool";
-  content: string;
+  content: Content;
   toolCallId?: string;
 }
 

@@ -2,6 +2,7 @@
 // can be wrong with a request is found here, before the model is touched.
 
 import { EngineError } from "../errors.ts";
+import { PICTURE_MARKERS } from "../model/picture.ts";
 import { resolveSampling } from "../sampling/options.ts";
 import type { Runtime } from "../runtime/contract.ts";
 import { unshield } from "../text/shield.ts";
@@ -14,9 +15,11 @@ import type { Dialect } from "./dialects/dialect.ts";
 import { dialectOf } from "./dialects/index.ts";
 import { prepareFormat, Toolset } from "./guide/constraints.ts";
 import { fileEndTokens, infillPrompt } from "./infill.ts";
-import type { JobMaker } from "./job.ts";
+import type { Job, JobMaker } from "./job.ts";
 import type { Language } from "./language.ts";
 import * as markup from "./markup.ts";
+import { hasImage, HOW_TO_SEE, withPlaceholders } from "./pictures/placeholders.ts";
+import { growthBy, PictureReader, withPictures } from "./pictures/reader.ts";
 import type {
   ChatRequest,
   CompletionRequest,
@@ -35,11 +38,15 @@ export class Prompter {
   readonly tokenizer: Tokenizer;
   readonly template: ChatTemplate | undefined;
   readonly #dialect: Dialect;
+  readonly #reader: PictureReader | undefined;
+  #hasOmittedPictures = false;
 
   constructor(
     private readonly language: Language,
-    private readonly limits: Pick<Runtime, "contextLength" | "vocabularySize">,
+    private readonly limits: Pick<Runtime, "contextLength" | "vocabularySize" | "sight">,
+    private readonly log?: (message: string) => void,
   ) {
+    this.#reader = limits.sight && new PictureReader(limits.sight);
     this.tokenizer = language.tokenizer;
     this.template = language.template;
     this.#dialect = this.template?.dialect ?? dialectOf("");
@@ -53,27 +60,36 @@ export class Prompter {
     if (mustCall && request.grammar !== undefined)
       throw new EngineError("invalid-input", "a grammar cannot bind a reply that must be a call");
     const tools = new Toolset(chooseTools(request), this.#dialect.form);
-    const { text, thinking, written } = await this.#render(request, signal);
-    const prompt = await this.#withinContext((limit) =>
-      tokenizer.encodeShielded(text, { signal, limit }),
+    const { text, images, thinking, written } = await this.#render(request, signal);
+    const measured = (await this.#reader?.measure(images, signal)) ?? [];
+    const tokens = await this.#withinContext(
+      (limit) => tokenizer.encodeShielded(text, { signal, limit }),
+      growthBy(measured),
     );
+    await this.#reader?.check(measured, signal);
+    const [pad] = tokenizer.vocabulary.named([PICTURE_MARKERS[1]]);
+    const { prompt, pictures } = withPictures(tokens, pad, measured);
     await tools.prepare(signal);
 
     const { canThink, turnOpener } = this.template!;
     const boundaries = [];
     for (let i = 1; i < prompt.length; i++) if (prompt[i - 1] === turnOpener) boundaries.push(i);
-    return this.#jobs(request, prompt, boundaries, {
-      thinking,
-      written,
-      tools,
-      mustCall,
-      format: mustCall ? undefined : await prepareFormat(request, written, signal),
-      parallelToolCalls: typeof toolChoice === "object" ? false : request.parallelToolCalls,
-      thinkingBudget: request.thinkingBudget,
-      closer: await tokenizer.encodePiece(markup.END_OF_THINKING),
-      thinkingOff: canThink && thinking === "none",
-      banned: toolChoice === "none" ? tokenizer.vocabulary.named(this.#dialect.openers) : [],
-    });
+    return this.#jobs(
+      request,
+      { prompt, boundaries, pictures },
+      {
+        thinking,
+        written,
+        tools,
+        mustCall,
+        format: mustCall ? undefined : await prepareFormat(request, written, signal),
+        parallelToolCalls: typeof toolChoice === "object" ? false : request.parallelToolCalls,
+        thinkingBudget: request.thinkingBudget,
+        closer: await tokenizer.encodePiece(markup.END_OF_THINKING),
+        thinkingOff: canThink && thinking === "none",
+        banned: toolChoice === "none" ? tokenizer.vocabulary.named(this.#dialect.openers) : [],
+      },
+    );
   }
 
   async complete(request: CompletionRequest): Promise<JobMaker> {
@@ -85,13 +101,18 @@ export class Prompter {
         ? await this.tokenizer.encode(prompt, { signal, limit })
         : [...prompt];
     });
-    return this.#jobs(request, tokens, [], { format: await prepareFormat(request, "", signal) });
+    return this.#jobs(
+      request,
+      { prompt: tokens, boundaries: [], pictures: [] },
+      { format: await prepareFormat(request, "", signal) },
+    );
   }
 
   async countTokens(conversation: Conversation, signal?: AbortSignal): Promise<number> {
     checks.check(checks.conversation, conversation);
-    const { text } = await this.#render(conversation, signal);
-    return (await this.tokenizer.encodeShielded(text, { signal })).length;
+    const { text, images } = await this.#render(conversation, signal);
+    const pictures = (await this.#reader?.measure(images, signal)) ?? [];
+    return (await this.tokenizer.encodeShielded(text, { signal })).length + growthBy(pictures);
   }
 
   async render(conversation: Conversation, signal?: AbortSignal): Promise<string> {
@@ -109,29 +130,39 @@ export class Prompter {
   }
 
   #render(conversation: Conversation, signal?: AbortSignal): Promise<RenderedPrompt> {
-    if (this.template) return this.template.render(conversation, signal);
+    if (this.template) return this.template.render(this.#visible(conversation), signal);
     const message = "the model has no chat template; it can only continue raw text (--raw)";
     throw new EngineError("unsupported", message);
   }
 
-  /** `encode` may stop once it is past `limit` tokens. */
-  async #withinContext(encode: (limit: number) => Promise<number[]>): Promise<number[]> {
+  #visible(conversation: Conversation): Conversation {
+    if (this.#reader || !conversation.messages.some(hasImage)) return conversation;
+    if (!this.#hasOmittedPictures) this.log?.(HOW_TO_SEE);
+    this.#hasOmittedPictures = true;
+    return { ...conversation, messages: conversation.messages.map(withPlaceholders) };
+  }
+
+  /** `encode` may stop once it is past `limit` tokens. `growth` more are to come. */
+  async #withinContext(
+    encode: (limit: number) => Promise<number[]>,
+    growth = 0,
+  ): Promise<number[]> {
     const { contextLength, vocabularySize } = this.limits;
     const limit = Math.max(2 * contextLength, MOST_COUNTED);
     const prompt = await encode(limit);
     if (prompt.length === 0) throw new EngineError("invalid-input", "the prompt is empty");
-    if (prompt.length >= contextLength)
-      throw new ContextExceededError(prompt.length, contextLength, prompt.length > limit);
+    if (prompt.length + growth >= contextLength)
+      throw new ContextExceededError(prompt.length + growth, contextLength, prompt.length > limit);
     checks.checkTokens(prompt, vocabularySize);
     return prompt;
   }
 
   #jobs(
     options: GenerationOptions,
-    prompt: readonly number[],
-    boundaries: readonly number[],
+    reading: Pick<Job, "prompt" | "boundaries" | "pictures">,
     { thinkingOff = false, banned = [], ...chat }: ChatPlan,
   ): JobMaker {
+    const { prompt } = reading;
     const { contextLength, vocabularySize } = this.limits;
     const { vocabulary, table } = this.tokenizer;
     const dialect = this.#dialect;
@@ -169,8 +200,7 @@ export class Prompter {
     return (choice) => {
       const settings = { ...sampling, logitBias, seed: sampling.seed + choice };
       return {
-        prompt,
-        boundaries,
+        ...reading,
         maxTokens,
         sampler: new Decoding({ ...plan, sampling: settings }),
       };

@@ -4,7 +4,14 @@
 import { isRecord, jsonTokens, stringifyJson, tryParseJson } from "../text/json.ts";
 import { shield } from "../text/shield.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
-import type { Message, Tool, ToolCall } from "./conversation.ts";
+import type {
+  AssistantMessage,
+  Content,
+  ImagePart,
+  Message,
+  Tool,
+  ToolCall,
+} from "./conversation.ts";
 import type { Dialect } from "./dialects/dialect.ts";
 
 /** A value that JavaScript would misprint travels as a marked string, and loses its quotes later. */
@@ -34,8 +41,9 @@ export class TemplateValues {
     };
   }
 
-  message(message: Message): object {
-    const common = { role: message.role, content: this.tokenizer.shield(message.content) };
+  /** `mark` gives the text that keeps an image's place. */
+  message(message: Message, mark: (image: ImagePart) => string = () => ""): object {
+    const common = { role: message.role, content: this.#content(message.content, mark) };
     if (message.role === "tool" && message.toolCallId !== undefined)
       return { ...common, tool_call_id: this.tokenizer.shield(message.toolCallId) };
     if (message.role !== "assistant") return common;
@@ -48,13 +56,25 @@ export class TemplateValues {
   }
 
   /** For a template that prints no calls: they follow the content, as the model wrote them. */
-  messageWithCallsInContent(message: Message, print: NonNullable<Dialect["printCalls"]>): object {
-    if (message.role !== "assistant" || !message.toolCalls?.length) return this.message(message);
+  messageWithCallsInContent(
+    message: AssistantMessage,
+    print: NonNullable<Dialect["printCalls"]>,
+  ): object {
+    if (!message.toolCalls?.length) return this.message(message);
     const [marker, calls] = print(message.toolCalls);
     const content = [message.content, calls]
       .map((part) => this.tokenizer.shield(part))
       .join(marker);
     return { role: "assistant", content };
+  }
+
+  #content(content: Content, mark: (image: ImagePart) => string): string {
+    if (typeof content === "string") return this.tokenizer.shield(content);
+    const pieces = content.map((part, i) => {
+      if (part.type === "image") return mark(part);
+      return (content[i - 1]?.type === "text" ? "\n" : "") + this.tokenizer.shield(part.text);
+    });
+    return pieces.join("");
   }
 
   /** Parses a valid JSON object, keeping its key order and the spelling of its numbers. */

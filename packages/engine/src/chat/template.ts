@@ -1,14 +1,21 @@
 // Renders a conversation with the model's chat template, and learns the model's habits from it.
 
 import { EngineError } from "../errors.ts";
-import { paced } from "../text/pace.ts";
+import { paced } from "../pace.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
-import type { AssistantMessage, Conversation, Message, ReasoningEffort } from "./conversation.ts";
+import type {
+  AssistantMessage,
+  Conversation,
+  ImagePart,
+  Message,
+  ReasoningEffort,
+} from "./conversation.ts";
 import type { Dialect } from "./dialects/dialect.ts";
 import { dialectOf } from "./dialects/index.ts";
 import { normaliseHistory, takeUnfinished } from "./history.ts";
 import { Jinja, TemplateTimeout } from "./jinja.ts";
 import * as markup from "./markup.ts";
+import { ImageMarks } from "./pictures/marks.ts";
 import { TemplateValues, unquoteVerbatim } from "./template-values.ts";
 
 export const EFFORTS = ["minimal", "low", "medium", "high", "xhigh", "max"] as const;
@@ -19,6 +26,8 @@ export interface RenderedPrompt {
   thinking: markup.ThinkingState;
   /** The start of the reply's content, with which the prompt ends. */
   written: string;
+  /** In the order of their markers in the text. */
+  images: readonly ImagePart[];
 }
 
 type Variables = Record<string, unknown>;
@@ -74,13 +83,14 @@ export class ChatTemplate {
     const listed = tools.every((t) => t.deferred) ? tools : tools.filter((t) => !t.deferred);
     const history = normaliseHistory(conversation.messages);
     const unfinished = conversation.continueLastMessage ? takeUnfinished(history) : undefined;
+    const marks = new ImageMarks();
     const variables = {
       ...this.#values.variables(templateVariables),
       ...this.#thinkingVariables(conversation),
       ...(unfinished?.reasoning !== undefined && { enable_thinking: true }),
       tools:
         listed.length > 0 ? await mapPaced(listed, (t) => this.#values.tool(t), signal) : undefined,
-      messages: await mapPaced(history, (message) => this.#message(message), signal),
+      messages: await mapPaced(history, (message) => this.#message(message, marks), signal),
       add_generation_prompt: true,
     };
     let text: string;
@@ -90,19 +100,26 @@ export class ChatTemplate {
       const message = `the chat template refused the conversation: ${(error as Error).message}`;
       throw new EngineError("invalid-input", message);
     }
-    const prompt = { text, thinking: this.#thinkingAfter(text.trimEnd()), written: "" };
-    return unfinished ? this.#continuing(prompt, unfinished) : prompt;
+    const prompt = {
+      ...marks.resolve(text),
+      thinking: this.#thinkingAfter(text.trimEnd()),
+      written: "",
+    };
+    return unfinished ? { ...prompt, ...this.#continuing(prompt, unfinished) } : prompt;
   }
 
-  #message(message: Message): object {
+  #message(message: Message, marks: ImageMarks): object {
     const { printCalls } = this.dialect;
-    return printCalls && !this.#printsCalls
+    return printCalls && !this.#printsCalls && message.role === "assistant"
       ? this.#values.messageWithCallsInContent(message, printCalls)
-      : this.#values.message(message);
+      : this.#values.message(message, marks.mark);
   }
 
   /** Adds a message as the model would have written it. A template would trim it and end its turn. */
-  #continuing(prompt: RenderedPrompt, { reasoning, content }: AssistantMessage): RenderedPrompt {
+  #continuing(
+    prompt: RenderedPrompt,
+    { reasoning, content }: AssistantMessage,
+  ): Omit<RenderedPrompt, "images"> {
     let { text, thinking } = prompt;
     if (reasoning !== undefined && thinking !== "none") {
       if (thinking === "optional") text += `${markup.THINK_OPEN}\n`;

@@ -15,6 +15,7 @@ import type { LoadHooks, RuntimeOptions } from "../options.ts";
 import { defaultThreads } from "../plan/machine.ts";
 import type { Plan } from "../plan/planner.ts";
 import type { Machine } from "../runtime/machine.ts";
+import { PictureRows } from "../runtime/picture-rows.ts";
 import { Prefill } from "../runtime/prefill.ts";
 import { SequenceMemory } from "../runtime/sequence-memory.ts";
 import { openSequences, type Sequences } from "../runtime/sequences.ts";
@@ -54,8 +55,10 @@ export interface Assembly {
 /** Gives every address that a recording holds its memory, except in RAM. */
 function allocateOnDevice({ device, plan }: Loading, files: MappedFiles) {
   const { passes } = plan;
-  const { blueprint } = passes.description;
+  const { blueprint, encoder } = passes.description;
   bindInPlace(blueprint, files);
+  // Mapped now, the projector is known to be the file that was described.
+  if (encoder) files.bytesOf(encoder.stages[0].weights[0]);
   const matrices = device.kind === "cuda" ? [...blueprint.dense] : [];
   const weights = new DeviceWeights(blueprint.vectors, matrices, device, files);
   for (const arena of [passes.pairMemory, passes.control.device])
@@ -210,6 +213,15 @@ export async function assemble(loading: Loading): Promise<Assembly> {
   const speculator = new Speculator(windows, mode, description.model.draft !== undefined);
   const saving = new SequenceMemory(machine, gpu !== undefined && isPinned);
   const parts = { description, machine, memory: saving, windows, prefill, speculator };
-  const sequences = openSequences(parts, plan.summary.parallel);
+  const pictureRows =
+    passes.pictures &&
+    new PictureRows(
+      machine,
+      passes.pictures,
+      prefill,
+      (stored) => files.bytesOf(stored),
+      plan.summary.imageMaxTokens,
+    );
+  const sequences = openSequences({ ...parts, pictureRows }, plan.summary.parallel);
   return { machine, cache, rates, sequences, windows, prefill, speculator };
 }

@@ -9,8 +9,10 @@ import { describeModel } from "../model/describe.ts";
 import { resolveOptions, type LoadHooks, type RuntimeOptions } from "../options.ts";
 import { defaultContext, makePlan, type Plan } from "../plan/planner.ts";
 import { imagine, measure, openGpu, type Resources } from "../plan/resources.ts";
-import type { Counters, Runtime } from "../runtime/contract.ts";
+import { fingerprintOf } from "../reuse/fingerprint.ts";
+import type { Counters, Runtime, Sight } from "../runtime/contract.ts";
 import { assemble, type Assembly } from "./assemble.ts";
+import { openProjector } from "./projector.ts";
 
 async function planFor(
   file: GgufModel,
@@ -18,14 +20,20 @@ async function planFor(
   resources: Resources,
 ): Promise<Plan> {
   const { draft = "auto" } = options;
-  const draftFile = ["auto", "on", "off"].includes(draft) ? undefined : await openGguf(draft);
-  try {
-    const describe = (context?: number) => describeModel(file, { ...options, context }, draftFile);
-    const context = options.context ?? defaultContext(describe(), options, resources);
-    return makePlan(describe(context), options, resources);
-  } finally {
-    await draftFile?.close();
-  }
+  const notes = [...resources.notes];
+  await using draftFile = ["auto", "on", "off"].includes(draft) ? undefined : await openGguf(draft);
+  await using projector = await openProjector(file, options, notes);
+  const describe = (context?: number) =>
+    describeModel(file, { ...options, context }, { draft: draftFile, projector });
+  const context = options.context ?? defaultContext(describe(), options, resources);
+  return makePlan(describe(context), options, { ...resources, notes });
+}
+
+async function sightOf({ passes, summary }: Plan): Promise<Sight | undefined> {
+  const { encoder } = passes.description;
+  if (!encoder) return undefined;
+  const name = await fingerprintOf(encoder.files, null);
+  return { name, tokenSide: encoder.tokenSide, mostTokens: summary.imageMaxTokens };
 }
 
 export async function planRuntime(file: GgufModel, given: RuntimeOptions): Promise<MemoryPlan> {
@@ -85,6 +93,7 @@ export async function loadRuntime(
       plan: plan.summary,
       contextLength,
       vocabularySize: description.model.head.rows,
+      sight: await sightOf(plan),
       ...assembly.sequences,
       counters: () => countersOf(assembly, plan.summary.slots),
       expertMap: () => ({

@@ -68,11 +68,19 @@ export class Blueprint {
   readonly state = new Arena();
   /** What it can: one page of the KV cache. */
   readonly page = new Arena();
+  /** The positions to a block, in each of the indexers. */
+  readonly blockSizes = new Set<number>();
 
   constructor(
     readonly contextLength: number,
     readonly kv: KvFormat,
+    /** The token that tables see where a picture is, if there may be any. */
+    readonly pictureToken?: number,
   ) {}
+
+  get seesPictures(): boolean {
+    return this.pictureToken !== undefined;
+  }
 
   get expertCount(): number {
     return this.banks.reduce((count, bank) => count + bank.experts, 0);

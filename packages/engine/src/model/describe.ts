@@ -5,10 +5,12 @@ import { EngineError } from "../errors.ts";
 import type { RuntimeOptions } from "../options.ts";
 import { ARCHITECTURES } from "./architectures/index.ts";
 import { Blueprint } from "./blueprint.ts";
+import { describeEncoder, type Encoder } from "./encoder.ts";
 import { Hyperparameters } from "./hyperparameters.ts";
 import type { Model } from "./model.ts";
 import { trunkLength } from "./parts/common.ts";
 import { longestContext } from "./parts/rope.ts";
+import { PICTURE_MARKERS } from "./picture.ts";
 import { refuseUnclaimedKeys } from "./unclaimed-keys.ts";
 import { Weights } from "./weights.ts";
 
@@ -18,6 +20,23 @@ const BUNDLED = /^(v|mm|mtp)\./;
 export interface Description {
   readonly model: Model;
   readonly blueprint: Blueprint;
+  readonly encoder?: Encoder;
+}
+
+/** Files that are published beside a model. */
+export interface Companions {
+  readonly draft?: GgufModel;
+  readonly projector?: GgufModel;
+}
+
+/** The id that stands in for a picture's tokens. Undefined if the model cannot read pictures. */
+export function pictureTokenOf(file: GgufModel): number | undefined {
+  const meta = new Hyperparameters(file);
+  const names = file.metadata.get("tokenizer.ggml.tokens");
+  if (!ARCHITECTURES.get(meta.architecture)?.seesPictures || !Array.isArray(names))
+    return undefined;
+  const ids = PICTURE_MARKERS.map((marker) => (names as unknown[]).lastIndexOf(marker));
+  return ids.includes(-1) ? undefined : ids[1];
 }
 
 function chooseContext(meta: Hyperparameters, asked?: number): number {
@@ -33,7 +52,7 @@ const hasDraftBlock = ({ meta }: Weights): boolean =>
 export function describeModel(
   file: GgufModel,
   options: RuntimeOptions,
-  draftFile?: GgufModel,
+  { draft: draftFile, projector }: Companions = {},
 ): Description {
   const meta = new Hyperparameters(file);
   const architecture = ARCHITECTURES.get(meta.architecture);
@@ -44,7 +63,14 @@ export function describeModel(
     `use one of ${known}`,
   );
 
-  const blueprint = new Blueprint(chooseContext(meta, options.context), options.kv ?? "f16");
+  const pictureToken = projector && pictureTokenOf(file);
+  meta.support(
+    !projector || pictureToken !== undefined,
+    "reading pictures with this model",
+    "drop --mmproj",
+  );
+  const context = chooseContext(meta, options.context);
+  const blueprint = new Blueprint(context, options.kv ?? "f16", pictureToken);
   const weights = new Weights(file, meta, blueprint);
   const isSidecar = hasDraftBlock(weights) && !weights.layer(0).has("hc_attn_norm");
   meta.check(!isSidecar, "it is only a draft block", "give it to --draft, beside the model");
@@ -66,5 +92,5 @@ export function describeModel(
   refuseUnclaimedKeys(meta, blueprint.contextLength);
   // These files store their weights in a rotated basis, and say so outside the architecture's keys.
   meta.support(!file.metadata.has("prism.hadamard.version"), "a Hadamard rotation of the weights");
-  return { model, blueprint };
+  return { model, blueprint, encoder: projector && describeEncoder(projector, model.head.columns) };
 }

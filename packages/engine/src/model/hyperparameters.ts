@@ -17,8 +17,11 @@ export class Hyperparameters {
   readonly architecture: string;
   private readonly claimed = new Set<string>();
 
-  constructor(private readonly file: GgufModel) {
-    const companion = COMPANIONS.get(file.metadata.get("general.type"));
+  constructor(
+    private readonly file: GgufModel,
+    { isCompanion = false } = {},
+  ) {
+    const companion = !isCompanion && COMPANIONS.get(file.metadata.get("general.type"));
     this.check(!companion, `it is ${companion}, not a model`, "name the model that it belongs to");
     const architecture = file.metadata.get("general.architecture");
     this.check(typeof architecture === "string", "it names no architecture");
@@ -84,6 +87,13 @@ export class Hyperparameters {
       this.expect(whole, key);
       return BigInt(item as number);
     });
+  }
+
+  /** Exactly so many finite numbers. */
+  numbers(key: string, length: number): number[] {
+    const list = this.present(key) as number[];
+    this.expect(Array.isArray(list) && list.length === length && list.every(Number.isFinite), key);
+    return list;
   }
 
   private present(key: string, fallback?: number): unknown {

@@ -91,11 +91,14 @@ export function forward(ops: Ops, model: Model): Tensor {
   return input;
 }
 
-/** Reads consecutive chunks layer by layer, and does only the work that later tokens depend on. */
-export function absorb(opsOfEach: readonly Ops[], model: Model): void {
+/**
+ * Reads consecutive chunks layer by layer, and does only the work that later tokens depend on. It
+ * may be paused after each layer.
+ */
+export function* absorb(opsOfEach: readonly Ops[], model: Model): Generator<void, void> {
   const chunks = opsOfEach.map((ops) => embed(ops, model));
   const { layers, draft } = model;
-  for (const layer of draft ? layers : layers.slice(0, -1)) runLayer(chunks, layer);
+  for (const layer of draft ? layers : layers.slice(0, -1)) yield runLayer(chunks, layer);
   if (draft) keepDraftInStep(chunks, draft);
   else absorbInLayer(chunks, layers[layers.length - 1]);
 }

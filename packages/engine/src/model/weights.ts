@@ -48,12 +48,19 @@ export class Weights {
 
   /** A matrix that someone else places. */
   stored(role: string, columns: number, rows: number, experts = 1): StoredMatrix {
-    return this.cut(role, columns, [[role, rows]], experts)[0];
+    return this.cut(role, columns, [[role, rows]], [columns, rows, experts])[0];
+  }
+
+  /** The same for a tensor of more axes, whose last are its rows. */
+  flattened(role: string, shape: readonly number[]): StoredMatrix {
+    const columns = shape.slice(0, -1).reduce((product, size) => product * size);
+    return this.cut(role, columns, [[role, shape[shape.length - 1]]], shape)[0];
   }
 
   /** Several such matrices, from the tensor `merged` if the file has it. */
   storedParts(merged: string, columns: number, parts: Part[], experts = 1): StoredMatrix[] {
-    if (this.has(merged)) return this.cut(merged, columns, parts, experts);
+    const total = parts.reduce((sum, [, rows]) => sum + rows, 0);
+    if (this.has(merged)) return this.cut(merged, columns, parts, [columns, total, experts]);
     return parts.map(([role, rows]) => this.stored(role, columns, rows, experts));
   }
 
@@ -113,9 +120,13 @@ export class Weights {
   }
 
   /** Views of consecutive rows of one tensor; with experts, those of the first. */
-  private cut(role: string, columns: number, parts: Part[], experts: number): StoredMatrix[] {
-    const total = parts.reduce((sum, [, rows]) => sum + rows, 0);
-    const { file, offset, type, name } = this.claim(role, [columns, total, experts]);
+  private cut(
+    role: string,
+    columns: number,
+    parts: Part[],
+    shape: readonly number[],
+  ): StoredMatrix[] {
+    const { file, offset, type, name } = this.claim(role, shape);
     const format = blockFormat(type).id;
     this.meta.support(columns % 8 === 0, `a row length that is no multiple of 8 (in ${name})`);
     const bytes = rowBytes(type, columns);

@@ -23,6 +23,11 @@ export const TILE_SIDE = 128;
 export const TILE_BYTES = 49152;
 export const FLASH_ROWS = 128;
 export const FLASH_KEYS = 32;
+export const PREPARED_TOKENS = 64;
+export const PATCH_HEAD_WIDTH = 80;
+export const IDENTITY = 0;
+export const TANH_GELU = 1;
+export const EXACT_GELU = 2;
 
 /** Null leaves a field, or a whole struct, zero. */
 export interface Structs {
@@ -76,6 +81,13 @@ export interface Structs {
     readonly maxBlocks: number | boolean;
     readonly splits: number | boolean;
   };
+  BiasArgs: {
+    readonly x: Pointer | null;
+    readonly bias: Pointer | null;
+    readonly tokens: number | boolean;
+    readonly width: number | boolean;
+    readonly activation: number | boolean;
+  };
   CacheView: {
     readonly deviceTable: Pointer | null;
     readonly hostTable: Pointer | null;
@@ -94,6 +106,11 @@ export interface Structs {
   ConvertArgs: {
     readonly matrix: Structs["Matrix"] | null;
     readonly out: Pointer | null;
+  };
+  Coordinates: {
+    readonly time: number | boolean;
+    readonly row: number | boolean;
+    readonly column: number | boolean;
   };
   CopyArgs: {
     readonly source: Pointer | null;
@@ -201,6 +218,19 @@ export interface Structs {
     readonly routed: Structs["TiledExpert"] | null;
     readonly shared: Structs["TiledExpert"] | null;
   };
+  FlashLaunch: {
+    readonly places: Pointer | null;
+    readonly queries: Pointer | null;
+    readonly keys: Structs["VectorCache"] | null;
+    readonly values: Structs["VectorCache"] | null;
+    readonly gates: Pointer | null;
+    readonly out: Pointer | null;
+    readonly tokens: number | boolean;
+    readonly heads: number | boolean;
+    readonly kvHeads: number | boolean;
+    readonly width: number | boolean;
+    readonly scale: number;
+  };
   GateArgs: {
     readonly gate: Pointer | null;
     readonly up: Pointer | null;
@@ -272,6 +302,15 @@ export interface Structs {
     readonly ratio: number | boolean;
     readonly budget: number | boolean;
   };
+  LayerNormArgs: {
+    readonly x: Pointer | null;
+    readonly gain: Pointer | null;
+    readonly bias: Pointer | null;
+    readonly out: Pointer | null;
+    readonly tokens: number | boolean;
+    readonly width: number | boolean;
+    readonly epsilon: number;
+  };
   Mailbox: {
     readonly posted: number | boolean;
     readonly bank: number | boolean;
@@ -336,6 +375,35 @@ export interface Structs {
     readonly op: Structs["NormArgs"] | null;
     readonly out: Structs["Activations"] | null;
   };
+  PatchAttentionArgs: {
+    readonly qkv: Pointer | null;
+    readonly grid: Structs["PatchGrid"] | null;
+    readonly out: Pointer | null;
+    readonly heads: number | boolean;
+    readonly width: number | boolean;
+  };
+  PatchGrid: {
+    readonly columns: number | boolean;
+    readonly rows: number | boolean;
+  };
+  PatchStoreLaunch: {
+    readonly op: Structs["PatchAttentionArgs"] | null;
+    readonly queries: Pointer | null;
+    readonly keys: Structs["VectorCache"] | null;
+    readonly values: Structs["VectorCache"] | null;
+  };
+  PatchesArgs: {
+    readonly pixels: Pointer | null;
+    readonly table: Pointer | null;
+    readonly grid: Structs["PatchGrid"] | null;
+    readonly values: Pointer | null;
+    readonly positions: Pointer | null;
+    readonly side: number | boolean;
+    readonly tableSide: number | boolean;
+    readonly width: number | boolean;
+    readonly means: readonly (number)[];
+    readonly deviations: readonly (number)[];
+  };
   PickArgs: {
     readonly x: Pointer | null;
     readonly columns: Pointer | null;
@@ -350,6 +418,8 @@ export interface Structs {
     readonly pending: number | boolean;
     readonly firstPage: number | boolean;
     readonly state: number;
+    readonly shift: Structs["Coordinates"] | null;
+    readonly blockShift: Structs["Coordinates"] | null;
   };
   ProjectAddArgs: {
     readonly x: Pointer | null;
@@ -393,6 +463,8 @@ export interface Structs {
     readonly pairs: number | boolean;
     readonly adjacent: number | boolean;
     readonly magnitude: number;
+    readonly rowPairs: number | boolean;
+    readonly columnPairs: number | boolean;
   };
   RouteJob: {
     readonly source: Pointer | null;
@@ -482,9 +554,10 @@ export const KERNELS = {
   "experts_prefill/experts_down_prefill": "ExpertsPrefillLaunch",
   "experts_window/experts_up": "ExpertsWindowLaunch",
   "experts_window/experts_down": "ExpertsWindowLaunch",
-  "flash/flash_64": "AttentionLaunch",
-  "flash/flash_128": "AttentionLaunch",
-  "flash/flash_256": "AttentionLaunch",
+  "flash/flash_64": "FlashLaunch",
+  "flash/flash_patches": "FlashLaunch",
+  "flash/flash_128": "FlashLaunch",
+  "flash/flash_256": "FlashLaunch",
   "gemm/gemm": "GemmArgs",
   "hyper_prefill/hyper_norm": "HyperPrefillLaunch",
   "hyper_prefill/hyper_activate": "HyperPrefillLaunch",
@@ -497,6 +570,10 @@ export const KERNELS = {
   "indexer/index_choose": "AttentionLaunch",
   "ngram/ngram_match": "NgramLaunch",
   "ngram/ngram_add": "NgramLaunch",
+  "pictures/cut_patches": "PatchesArgs",
+  "pictures/layer_norm": "LayerNormArgs",
+  "pictures/add_bias": "BiasArgs",
+  "pictures/patch_store": "PatchStoreLaunch",
   "project/project_2": "ProjectLaunch",
   "project/project_4": "ProjectLaunch",
   "project/project_8": "ProjectLaunch",

@@ -1,5 +1,5 @@
-// The operations as a backend receives them. native/common/ops.h and experts.h say what each
-// computes; the names here are theirs.
+// The operations as a backend receives them. The headers in native/common say what each computes;
+// the names here are theirs.
 
 import type { TensorType } from "@moraine/gguf";
 import type { Arena, HostRegion, Pointer, Region, Tensor } from "./memory.ts";
@@ -59,6 +59,8 @@ export interface Rope {
   readonly pairs: number;
   readonly adjacent: boolean;
   readonly magnitude: number;
+  readonly rowPairs: number;
+  readonly columnPairs: number;
 }
 
 export interface ExpertPart {
@@ -170,7 +172,23 @@ export interface Placed {
   readonly tokens: number;
 }
 
-export interface Operations {
+/** A picture's size, in patches or in tokens. */
+export type Grid = Numbers<"columns" | "rows">;
+
+export interface Patching extends Numbers<"side" | "tableSide"> {
+  readonly means: readonly number[];
+  readonly deviations: readonly number[];
+}
+
+export interface PictureOperations {
+  Patches: Patching &
+    Tensors<"table" | "values" | "positions"> & { pixels: Pointer; grid: Grid; width: number };
+  LayerNorm: Operations["Norm"] & { bias: Pointer };
+  Bias: Tensors<"x"> & Numbers<"tokens" | "width" | "activation"> & { bias: Pointer };
+  PatchAttention: Tensors<"qkv" | "out"> & Numbers<"heads" | "width"> & { grid: Grid };
+}
+
+export interface Operations extends PictureOperations {
   Embed: Matrices<"table"> & Tensors<"out"> & Numbers<"copies" | "scale">;
   Norm: Tensors<"x" | "out"> & Numbers<"tokens" | "width" | "epsilon"> & { gain: Pointer };
   Project: Tensors<"x"> &

@@ -1,7 +1,15 @@
 // What a model's forward pass calls. Each method finds room for its results and hands one
 // operation to a recorder; nothing is computed here.
 
-import { sliceRows, tensorAt, type Pointer, type Region, type Tensor } from "./memory.ts";
+import { blockFormat } from "@moraine/gguf";
+import {
+  sliceRows,
+  tensorAt,
+  type HostRegion,
+  type Pointer,
+  type Region,
+  type Tensor,
+} from "./memory.ts";
 import type {
   AttentionLayer,
   CacheView,
@@ -25,6 +33,24 @@ export interface Stretch extends Placed {
   readonly save?: (state: Region) => void;
 }
 
+/** Floats that take the place of a table's rows, for some tokens from `first`. */
+export interface GivenRows {
+  readonly first: number;
+  readonly tokens: number;
+  readonly rows: HostRegion;
+}
+
+/** What concerns `count` tokens from `start`, counted from there. */
+export function clipRows(given: readonly GivenRows[], start: number, count: number): GivenRows[] {
+  return given.flatMap(({ first, tokens, rows }) => {
+    const [from, to] = [Math.max(first, start), Math.min(first + tokens, start + count)];
+    if (from >= to) return [];
+    const rowBytes = rows.bytes / tokens;
+    const own = rows.part((from - first) * rowBytes, (to - from) * rowBytes);
+    return { first: from - start, tokens: to - from, rows: own };
+  });
+}
+
 /** What differs between a decode window and a prefill chunk. */
 export interface Pass {
   readonly tokens: number;
@@ -33,10 +59,14 @@ export interface Pass {
   readonly deferred: boolean;
   /** The pass's rows of a table, as the host gathered them. */
   gathered(table: Table): Pointer;
+  /** Those of pictures. */
+  given?(table: Table): readonly GivenRows[];
   /** Calls `read` with the copy of a connection's matrices that this pass uses. */
   withPair(connection: HyperConnection, read: (down: Matrix, up: Matrix) => void): void;
   routing(bank: ExpertBank): { cache: CacheView | null; routes: Region; shares: Region };
 }
+
+const F32 = { type: "F32", format: blockFormat("F32").id } as const;
 
 type Each<List extends readonly unknown[], Item> = { -readonly [Index in keyof List]: Item };
 type Rows = <T extends Tensor | null>(tensor: T) => T;
@@ -59,6 +89,23 @@ export class Ops {
     const gathered = { ...table.matrix, data: this.pass.gathered(table), rows, columns, rowBytes };
     const out = this.tensor(copies * columns);
     this.recorder.emit("Embed", { table: gathered, out, copies, scale });
+    for (const { first, tokens, rows: source } of this.pass.given?.(table) ?? []) {
+      this.scope(() => {
+        const floats = {
+          ...F32,
+          data: this.recorder.input(source),
+          rows: tokens,
+          rowBytes: 4 * columns,
+        };
+        const own = sliceRows(out, first, tokens);
+        this.recorder.emit("Embed", {
+          table: { ...gathered, ...floats },
+          out: own,
+          copies,
+          scale: 1,
+        });
+      });
+    }
     return out;
   }
 

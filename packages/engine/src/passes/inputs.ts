@@ -4,6 +4,8 @@ import { setImmediate } from "node:timers/promises";
 import { addon, type Pool } from "../backend/addon.ts";
 import type { Control } from "../backend/backend.ts";
 import { offsetOf, setUint64, sizeOf } from "../backend/structs.ts";
+import type { Blueprint } from "../model/blueprint.ts";
+import { type PlacedPicture, shiftAt } from "../model/picture.ts";
 import { alignUp, dataView, type HostRegion, type Pointer } from "../ops/memory.ts";
 import { MAX_WINDOW, PAGE_POSITIONS } from "../ops/native.gen.ts";
 import type { Recorder, Table } from "../ops/operations.ts";
@@ -22,6 +24,8 @@ export interface Continuation {
   /** Where the sequence starts in the KV cache, and how far its state lies from the first. */
   readonly start: number;
   readonly stateOffset: number;
+  /** All of the sequence's. Their tokens are negative. */
+  readonly pictures: readonly PlacedPicture[];
 }
 
 /** How rows come from the file: through its mapping, or with `copyFunction`, past the page cache. */
@@ -39,14 +43,24 @@ export class PassInputs {
   private readonly places: HostRegion;
   private readonly rows: ReadonlyMap<Table, HostRegion>;
   private readonly placeBytes = sizeOf("Place");
-  private readonly fields = ["position", "before", "pending", "first_page", "state"].map((field) =>
-    offsetOf("Place", field),
-  );
+  private readonly fields = [
+    "position",
+    "before",
+    "pending",
+    "first_page",
+    "state",
+    "shift",
+    "block_shift",
+  ].map((field) => offsetOf("Place", field));
 
-  constructor(tables: readonly Table[], { host }: Control, maxTokens: number) {
+  constructor(
+    private readonly blueprint: Blueprint,
+    { host }: Control,
+    maxTokens: number,
+  ) {
     this.places = host.reserve(maxTokens * this.placeBytes);
     this.rows = new Map(
-      tables.map((table) => [table, host.reserve(maxTokens * tokenBytes(table))]),
+      blueprint.tables.map((table) => [table, host.reserve(maxTokens * tokenBytes(table))]),
     );
   }
 
@@ -69,10 +83,13 @@ export class PassInputs {
   /** The sequences' tokens follow each other. `cuts` are where a sequence's stretches start. */
   writePlaces(sequences: readonly Continuation[], cuts: readonly number[] = []): void {
     const view = dataView(this.places);
-    const [positionAt, beforeAt, pendingAt, pageAt, stateAt] = this.fields;
+    const [positionAt, beforeAt, pendingAt, pageAt, stateAt, shiftsAt, blockShiftsAt] = this.fields;
+    const [blockSize = 1] = this.blueprint.blockSizes;
     const starts = new Set(cuts);
     let at = 0;
-    for (const { tokens, position, pending, start, stateOffset } of sequences) {
+    const writeShift = (field: number, shift: readonly number[]): void =>
+      shift.forEach((value, axis) => view.setInt32(at + field + 4 * axis, value, true));
+    for (const { tokens, position, pending, start, stateOffset, pictures } of sequences) {
       for (let i = 0, before = 0; i < tokens.length; i++, before++, at += this.placeBytes) {
         if (starts.has(i)) before = 0;
         view.setInt32(at + positionAt, position + i, true);
@@ -80,6 +97,8 @@ export class PassInputs {
         view.setInt32(at + pendingAt, i === 0 ? pending : 0, true);
         view.setInt32(at + pageAt, start / PAGE_POSITIONS, true);
         setUint64(view, at + stateAt, stateOffset);
+        writeShift(shiftsAt, shiftAt(pictures, position + i));
+        writeShift(blockShiftsAt, shiftAt(pictures, position + i - ((position + i) % blockSize)));
       }
     }
   }
@@ -91,14 +110,17 @@ export class PassInputs {
   ) {
     const { pool, copyFunction } = reader;
     for (const table of tables) {
-      const rows = await rowsOf(table, sequences);
+      const rows = await rowsOf(table, sequences, this.blueprint.pictureToken);
       const { data, rowBytes } = table.matrix;
       const target = this.regionOf(table).memory.hostAddress;
       if (copyFunction) {
         const runs = new Float64Array(3 * rows.length);
-        rows.forEach((row, i) =>
-          runs.set([target + i * rowBytes, data.address + row * rowBytes, rowBytes], 3 * i),
-        );
+        const start = data.address;
+        for (let i = 0; i < rows.length; i++) {
+          runs[3 * i] = target + i * rowBytes;
+          runs[3 * i + 1] = start + rows[i] * rowBytes;
+          runs[3 * i + 2] = rowBytes;
+        }
         await pool.read(runs, copyFunction);
         continue;
       }
@@ -115,13 +137,20 @@ export class PassInputs {
   }
 }
 
-async function rowsOf(table: Table, sequences: readonly Continuation[]): Promise<Float64Array> {
+async function rowsOf(
+  table: Table,
+  sequences: readonly Continuation[],
+  pictureToken = 0,
+): Promise<Float64Array> {
   const rows = new Float64Array(
     table.rowsPerToken * sum(sequences.map(({ tokens }) => tokens.length)),
   );
   let filled = 0;
   for (const { tokens, position, earlier } of sequences) {
-    const tokenAt = (at: number): number => (at < position ? earlier[at] : tokens[at - position]);
+    const tokenAt = (at: number): number => {
+      const token = at < position ? earlier[at] : tokens[at - position];
+      return token < 0 ? pictureToken : token;
+    };
     const end = position + tokens.length;
     for (let first = position; first < end; first += TOKENS_AT_A_TIME) {
       if (first > position) await setImmediate();

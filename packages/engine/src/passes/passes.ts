@@ -22,9 +22,11 @@ import { absorb, forward, forwardDraft } from "../model/model.ts";
 import { Arena, type HostRegion, later, type Region } from "../ops/memory.ts";
 import { BUCKET_DEPTH, BUCKETS, MAX_USED, MAX_WINDOW } from "../ops/native.gen.ts";
 import type { ExpertBank, HyperConnection, Matrix } from "../ops/operations.ts";
-import { Ops, type Pass, type Stretch } from "../ops/ops.ts";
+import { clipRows, type GivenRows, Ops, type Pass, type Stretch } from "../ops/ops.ts";
+import { atOnce } from "../pace.ts";
 import { sum } from "../sizes.ts";
 import { WindowTables } from "../supply/window-tables.ts";
+import { EncoderPasses } from "./encoder-passes.ts";
 import { PassInputs } from "./inputs.ts";
 
 /** The most tokens of one prefill pass. Other requests wait for it. */
@@ -51,11 +53,23 @@ export interface Cut {
   readonly save: Stretch["save"];
 }
 
+export interface PrefillPass {
+  /** The tokens of each. With logits there is only one. */
+  readonly chunks: readonly number[];
+  /** In order. */
+  readonly cuts?: readonly Cut[];
+  /** The embeddings of pictures' tokens. */
+  readonly given?: readonly GivenRows[];
+  readonly withLogits?: boolean;
+}
+
 export interface PrefillRecording {
   readonly recorder: PrefillRecorder;
   readonly logits?: Region;
   /** The tokens at which its stretches start. */
   readonly starts: readonly number[];
+  /** The recording is whole once this has been run to its end. */
+  readonly work: Iterable<void>;
   /** Set this before it runs, if the hyper-connections are placed. */
   sweep?: Sweep;
 }
@@ -78,6 +92,7 @@ export class Passes {
   /** The hyper-connections' device memory. */
   readonly pairMemory = new Arena();
   readonly longestPass: number;
+  readonly pictures?: EncoderPasses;
   /** For each kind, by its number of tokens less one. */
   readonly windows: Readonly<Record<WindowKind, readonly (WindowRecording | undefined)[]>>;
   private readonly decodePairs?: readonly (readonly [down: Matrix, up: Matrix])[];
@@ -86,14 +101,15 @@ export class Passes {
     readonly description: Description,
     readonly setup: PassesSetup,
   ) {
-    const { model, blueprint } = description;
+    const { model, blueprint, encoder } = description;
     const { control } = this;
     const { card, pairs, cached } = setup;
     this.backend = card
       ? new CudaBackend(card, blueprint.banks, model.head.columns, control)
       : cpuBackend;
+    this.pictures = encoder && new EncoderPasses(encoder, this.backend, card !== undefined);
     this.longestPass = Math.min(LONGEST_PASS[card ? "cuda" : "cpu"], blueprint.contextLength);
-    this.inputs = new PassInputs(blueprint.tables, control, Math.max(this.longestPass, MAX_WINDOW));
+    this.inputs = new PassInputs(blueprint, control, Math.max(this.longestPass, MAX_WINDOW));
     this.tables = new WindowTables(blueprint, control, cached);
     this.candidates = control.host.reserve(4 * MAX_WINDOW * CANDIDATE_WORDS);
     this.row = control.host.reserve(4 * model.head.rows);
@@ -120,12 +136,14 @@ export class Passes {
     return Math.max(...this.allWindows.map(({ recorder }) => recorder.scratch.bytes));
   }
 
-  /** With logits, it takes one chunk. `cuts` must be in order. */
-  recordPrefill(
-    chunks: readonly number[],
-    cuts: readonly Cut[] = [],
-    withLogits = false,
-  ): PrefillRecording {
+  /** The scratch memory of a prefill pass. */
+  prefillBytes(chunks: readonly number[], withLogits = false): number {
+    const { recorder, work } = this.recordPrefill({ chunks, withLogits });
+    atOnce(work);
+    return recorder.scratch.bytes;
+  }
+
+  recordPrefill({ chunks, cuts = [], given = [], withLogits }: PrefillPass): PrefillRecording {
     const { model } = this.description;
     const recorder = this.backend.recordPrefill(chunks);
     const placesAt = this.inputs.recordPlaces(recorder, sum(chunks));
@@ -136,6 +154,7 @@ export class Passes {
     const recording: { -readonly [Key in keyof PrefillRecording]: PrefillRecording[Key] } = {
       recorder,
       starts,
+      work: [],
     };
     const held: Pair[] = [];
 
@@ -163,13 +182,14 @@ export class Passes {
         stretches,
         deferred: false,
         gathered: (table) => this.inputs.recordRows(recorder, table, offset, tokens),
+        given: (table) => (table === model.embedding ? clipRows(given, offset, tokens) : []),
         routing: () => ({ cache, routes, shares }),
         withPair,
       });
     });
     const [ops] = opsOfEach;
     if (withLogits) recording.logits = ops.head(forward(ops, model), model.head).region;
-    else absorb(opsOfEach, model);
+    else recording.work = absorb(opsOfEach, model);
     return recording;
   }
 
@@ -193,7 +213,7 @@ export class Passes {
       withPair: ({ index, down, up }, read) => read(...(this.decodePairs?.[index] ?? [down, up])),
     });
     if (kind === "absorb") {
-      absorb([ops], model);
+      atOnce(absorb([ops], model));
       return { recorder, banks };
     }
     const x = kind === "draft" ? forwardDraft(ops, model.draft!) : forward(ops, model);

@@ -77,9 +77,7 @@ export class PrefillShapes {
   private bytesOf(chunk: number, count: number, withLogits = false): number {
     const key = [chunk, count, withLogits].join();
     const chunks = Array<number>(count).fill(chunk);
-    const bytes =
-      this.known.get(key) ??
-      this.passes.recordPrefill(chunks, [], withLogits).recorder.scratch.bytes;
+    const bytes = this.known.get(key) ?? this.passes.prefillBytes(chunks, withLogits);
     this.known.set(key, bytes);
     return bytes;
   }

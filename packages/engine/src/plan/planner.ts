@@ -14,6 +14,7 @@ import { Passes } from "../passes/passes.ts";
 import { PrefillShapes } from "../passes/prefill-shapes.ts";
 import { gib, GIB, MIB, sum } from "../sizes.ts";
 import { describeLimits } from "./limits.ts";
+import { fittingPictureTokens, wantedPictureTokens } from "./pictures.ts";
 import type { Resources } from "./resources.ts";
 import { type Demand, leastRoom, placeExperts, shareRoom, type Shares } from "./slots.ts";
 
@@ -133,6 +134,8 @@ export function makePlan(
     options.parallel ?? defaultParallel(blueprint, (vram ? available : ram / 4) - keyBytes);
   const expertSizes = banks.flatMap((bank) => Array<number>(bank.experts).fill(bank.blockBytes));
   const sizes = cached ? expertSizes : [];
+  const { pictures } = passes;
+  const pictureTokens = wantedPictureTokens(options, device);
   const demand: Demand = {
     sizes,
     askedSlots: options.cacheSlots,
@@ -140,6 +143,7 @@ export function makePlan(
     stateBytes,
     parallel,
     shapes,
+    pictureBytes: pictures?.scratchBytes(pictureTokens) ?? 0,
   };
   if (vram && available < leastRoom(demand) + 256) {
     throw tooLittleVram(total(fixed) + leastRoom(demand) + 256, vram.budget, keyBytes, options);
@@ -154,6 +158,7 @@ export function makePlan(
     "inputs and outputs": passes.control.host.bytes,
     "hyper-connection originals": pairs ? placementBytes(connections, pairs).host : 0,
     "saved conversations": promptCacheBytes,
+    pictures: pictures?.ramBytes(pictureTokens) ?? 0,
   });
   const notes = [...resources.notes];
   const share = shareRoom(demand, available);
@@ -168,7 +173,7 @@ export function makePlan(
     notes.push("Decoding reads the hyper-connections rounded to Q8_0, as --hc-q8 asks.");
 
   const above = room.bytes - room.slotsAt - room.slotBytes;
-  const ownScratch = Math.max(0, Math.min(above - stateBytes, shapes.chunkBytes(shapes.chunks[0])));
+  const ownScratch = Math.max(0, Math.min(above - stateBytes, room.scratchBytes));
   const onDevice = [
     ...fixed,
     ...entries({
@@ -198,6 +203,10 @@ export function makePlan(
   const mapped = !vram && options.ramGib ? total(file) - tableBytes : 0;
   if (left < mapped) throw tooLittleRam(total(inRam) + mapped, ram, cached, options);
 
+  const alwaysFree = Math.min(room.scratchBytes, room.bytes - keyBytes - parallel * stateBytes);
+  const imageMaxTokens = pictures
+    ? fittingPictureTokens(pictures, pictureTokens, alwaysFree, options, notes)
+    : 0;
   const chunkTokens = shapes.chunkIn(room.scratchBytes);
   const span = vram && canMiss ? shapes.spanIn(room.scratchBytes, Infinity) : undefined;
   const summary: Omit<MemoryPlan, "limits"> = {
@@ -211,6 +220,7 @@ export function makePlan(
     sweepTokens: span ? Math.min(span.chunk * span.count, passes.longestPass) : chunkTokens,
     lentBytes: Math.max(0, keyBytes - room.slotsAt) + Math.max(0, parallel * stateBytes - above),
     promptCacheBytes,
+    imageMaxTokens,
     vram: vram ? onDevice : [],
     ram: inRam,
     file,

@@ -22,6 +22,8 @@ export interface Demand {
   readonly stateBytes: number;
   readonly parallel: number;
   readonly shapes: PrefillShapes;
+  /** The scratch memory that the largest picture would like. */
+  readonly pictureBytes: number;
 }
 
 export interface Shares {
@@ -64,11 +66,11 @@ function slotsIn({ sizes, askedSlots }: Demand, bytes: number): number {
 
 /** Gives each mode its shares of `available` bytes, which must be `leastRoom` or more. */
 export function shareRoom(demand: Demand, available: number): (mode: Mode) => Shares {
-  const { sizes, keyBytes, stateBytes, parallel, shapes } = demand;
+  const { sizes, keyBytes, stateBytes, parallel, shapes, pictureBytes } = demand;
   const slots = slotsIn(demand, available - stateBytes - 256);
   const slotBytes = slotBytesOf(sizes, slots);
   const states = parallel * stateBytes;
-  const longest = shapes.chunkBytes(shapes.chunks[0]);
+  const longest = Math.max(shapes.chunkBytes(shapes.chunks[0]), pictureBytes);
   const wanted = keyBytes + alignUp(slotBytes, 256) + longest + states;
   const bytes = Math.min(wanted, Math.floor(available / 256) * 256);
   // What the slots leave goes to the first state, to prefill, to the other states and to the KV cache.
@@ -79,7 +81,7 @@ export function shareRoom(demand: Demand, available: number): (mode: Mode) => Sh
   return (mode) => {
     const within = (part: number) => above - stateBytes + part * slotBytes;
     const usable = Math.min(
-      shapes.chunkBytes(Math.min(USABLE_CHUNK, shapes.chunks[0])),
+      Math.max(shapes.chunkBytes(Math.min(USABLE_CHUNK, shapes.chunks[0])), pictureBytes),
       within(LENDABLE.mirror),
     );
     const most = Math.max(

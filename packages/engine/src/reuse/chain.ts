@@ -32,8 +32,8 @@ export class Chain {
   private readonly symbols: Int32Array;
 
   /**
-   * A position's symbol is all that the model's state there depends on: a token's is its id. Rows
-   * that are given in place of tokens can take negative ones, made from a digest of their source.
+   * A position's symbol is all that the model's state there depends on: a token's is its id, and a
+   * picture's are negative and made from its digest.
    */
   constructor(symbols: readonly number[]) {
     this.symbols = new Int32Array(symbols);

@@ -1,7 +1,8 @@
 // The line between text and tensors. Above it: tokenizer, chat, sampling rules and prompt reuse.
-// Below it: weights, kernels and caches. Only token ids and logits cross.
+// Below it: weights, kernels and caches. Only token ids, pixels and logits cross.
 
 import type { MemoryPlan } from "../memory-plan.ts";
+import type { PlacedPicture } from "../model/picture.ts";
 
 type Awaitable<T> = T | Promise<T>;
 
@@ -80,6 +81,8 @@ export interface ReadOptions {
 export interface Sequence {
   /** The tokens that the state has read. */
   readonly tokens: readonly number[];
+  /** Those of its prompt, read or not. Their tokens are negative, and only `read` takes them. */
+  pictures: readonly PlacedPicture[];
   /** Where its first position lies in the KV cache: a multiple of `PAGE_POSITIONS`. */
   readonly start: number;
   clear(): void;
@@ -138,11 +141,22 @@ export interface Profile {
   floor: Record<string, number> | null;
 }
 
+/** How a runtime takes pictures. */
+export interface Sight {
+  /** Differs between encoders that give different rows. */
+  readonly name: string;
+  /** In pixels. */
+  readonly tokenSide: number;
+  readonly mostTokens: number;
+}
+
 /** A model loaded on a device. */
 export interface Runtime {
   readonly plan: MemoryPlan;
   readonly contextLength: number;
   readonly vocabularySize: number;
+  /** Absent without a projector. */
+  readonly sight?: Sight;
   /** As many as may be live at once. Their ranges of the KV cache add up to `contextLength`. */
   readonly sequences: readonly Sequence[];
   /** The first of them, for work that has the model to itself. */

@@ -3,12 +3,14 @@
 import { EngineError } from "../errors.ts";
 import type { Description } from "../model/describe.ts";
 import { checkLogits } from "../model/logits.ts";
+import { picturesIn, type PlacedPicture } from "../model/picture.ts";
 import { MAX_WINDOW } from "../ops/native.gen.ts";
 import type { Continuation } from "../passes/inputs.ts";
 import { sum } from "../sizes.ts";
 import type { Room } from "../supply/room.ts";
 import type { ReadOptions, Sampler, SavedBytes, Sequence } from "./contract.ts";
 import type { Machine } from "./machine.ts";
+import type { PictureRows } from "./picture-rows.ts";
 import type { Prefill } from "./prefill.ts";
 import type { SequenceMemory } from "./sequence-memory.ts";
 import type { Speculator } from "./speculation.ts";
@@ -24,11 +26,14 @@ export interface SequenceParts {
   readonly windows: Windows;
   readonly prefill: Prefill;
   readonly speculator: Speculator;
+  /** Absent without a projector. */
+  readonly pictureRows?: PictureRows;
   readonly decodesAsItReads: boolean;
 }
 
 export class LiveSequence implements Sequence {
   tokens: number[] = [];
+  pictures: readonly PlacedPicture[] = [];
   start = 0;
   private pending = 0;
   /** Taken when it is first needed. A model without one takes no bytes. */
@@ -37,7 +42,7 @@ export class LiveSequence implements Sequence {
   private window: readonly number[] = [];
   private firstRow = 0;
 
-  constructor(private readonly parts: SequenceParts) {}
+  constructor(readonly parts: SequenceParts) {}
 
   clear(): void {
     this.tokens = [];
@@ -55,11 +60,12 @@ export class LiveSequence implements Sequence {
     const { signal, onProgress, shouldYield, asDecoded } = options;
     await this.makeRoomFor(tokens);
     const first = this.tokens.length;
-    const inWindows = decodesAsItReads ? tokens.length <= LONGEST_READ_IN_WINDOWS : asDecoded;
+    const isShort = tokens.length <= LONGEST_READ_IN_WINDOWS && this.isText(tokens.length);
+    const inWindows = decodesAsItReads ? isShort : asDecoded;
     try {
       for (let done = 0; done < tokens.length && !(done > 0 && shouldYield?.());) {
         signal?.throwIfAborted();
-        const chunks = inWindows ? undefined : prefill.firstPass(tokens.length - done);
+        const chunks = inWindows ? undefined : prefill.firstPass(this.reach(tokens.length - done));
         const part = tokens.slice(done, done + (chunks ? sum(chunks) : MAX_WINDOW));
         await this.readPart(part, chunks, options);
         done = this.tokens.length - first;
@@ -179,11 +185,12 @@ export class LiveSequence implements Sequence {
   private async readPart(
     part: readonly number[],
     chunks: readonly number[] | undefined,
-    { checkpoints }: ReadOptions,
+    { checkpoints, signal }: ReadOptions,
   ) {
     const { memory, prefill } = this.parts;
     const state = await this.ownState();
     const first = this.tokens.length;
+    const given = await this.parts.pictureRows?.within(this.pictures, first, part.length, signal);
     const wanted = [...((await checkpoints?.(first, first + part.length)) ?? [])];
     wanted.sort((a, b) => a.length - b.length);
     let saved = false;
@@ -202,7 +209,7 @@ export class LiveSequence implements Sequence {
           tokens: length - first,
           save: memory.regionSaver(target, state.memory),
         }));
-        await this.guard(prefill.read(this.continuation(part), chunks, cuts));
+        await this.guard(prefill.read(this.continuation(part), { chunks, cuts, given }));
         this.append(part, 0);
       }
       saved = true;
@@ -216,10 +223,20 @@ export class LiveSequence implements Sequence {
     this.append(tokens, tokens.length);
   }
 
+  /** Whether no picture is among the next so many tokens. */
+  private isText(count: number): boolean {
+    const { length } = this.tokens;
+    return picturesIn(this.pictures, length, length + count).length === 0;
+  }
+
+  private reach(count: number): number {
+    return this.parts.pictureRows?.reach(this.pictures, this.tokens.length, count) ?? count;
+  }
+
   private continuation(tokens: readonly number[]): Continuation {
-    const { tokens: earlier, pending, start } = this;
+    const { tokens: earlier, pending, start, pictures } = this;
     const stateOffset = this.state?.offset ?? 0;
-    return { tokens, position: earlier.length, earlier, pending, start, stateOffset };
+    return { tokens, position: earlier.length, earlier, pending, start, stateOffset, pictures };
   }
 
   private decoded(window: readonly number[], firstRow: number): void {
@@ -263,7 +280,8 @@ export class LiveSequence implements Sequence {
 
   private check(tokens: readonly number[]): void {
     const { model, blueprint } = this.parts.description;
-    const bad = tokens.find((id) => !Number.isInteger(id) || id < 0 || id >= model.head.rows);
+    const least = this.isText(tokens.length) ? 0 : -Infinity;
+    const bad = tokens.find((id) => !Number.isInteger(id) || id < least || id >= model.head.rows);
     if (bad !== undefined) {
       const message = `${bad} is not a token id: the vocabulary has ${model.head.rows} tokens`;
       throw new EngineError("invalid-input", message);

@@ -1,8 +1,9 @@
 // Runs prefill: a prompt in large passes, in scratch memory that is taken while it is read.
 
 import type { Memory } from "@moraine/cuda-runtime";
+import { paced } from "../pace.ts";
 import type { Continuation } from "../passes/inputs.ts";
-import type { Cut } from "../passes/passes.ts";
+import type { PrefillPass } from "../passes/passes.ts";
 import type { PrefillShapes } from "../passes/prefill-shapes.ts";
 import type { Lease } from "../supply/room.ts";
 import type { Machine } from "./machine.ts";
@@ -32,14 +33,14 @@ export class Prefill {
   }
 
   /** The scratch memory stays taken until `rest`. */
-  async read(next: Continuation, chunks: readonly number[], cuts: readonly Cut[]): Promise<void> {
-    await this.run(next, chunks, cuts, false);
+  async read(next: Continuation, pass: PrefillPass): Promise<void> {
+    await this.run(next, pass);
   }
 
   /** Reads one chunk, and gives each of its tokens' logits. */
   async logits(next: Continuation): Promise<Float32Array> {
     const { device, stream } = this.machine;
-    const { memory } = (await this.run(next, [next.tokens.length], [], true))!;
+    const { memory } = (await this.run(next, { chunks: [next.tokens.length], withLogits: true }))!;
     const buffer = await device.allocateHost(memory.bytes);
     try {
       stream.copy(buffer, memory);
@@ -65,15 +66,11 @@ export class Prefill {
     }
   }
 
-  private async run(
-    next: Continuation,
-    chunks: readonly number[],
-    cuts: readonly Cut[],
-    withLogits: boolean,
-  ) {
+  private async run(next: Continuation, pass: PrefillPass) {
     const { machine } = this;
     const { passes, supply } = machine;
-    const recording = passes.recordPrefill(chunks, cuts, withLogits);
+    const recording = passes.recordPrefill(pass);
+    await paced(recording.work);
     const { scratch } = recording.recorder;
     await machine.withFiles(async () => {
       passes.inputs.writePlaces([next], recording.starts);

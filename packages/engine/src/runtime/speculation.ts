@@ -24,7 +24,9 @@ export function continueRepeat(earlier: readonly number[], last: number): number
     while (length < LONGEST_REPEAT && earlier[at - length] === earlier.at(-length)) length++;
     if (length > bestLength) [best, bestLength] = [at, length];
   }
-  return best < 0 ? [] : earlier.slice(best + 1, best + MAX_WINDOW);
+  const next = best < 0 ? [] : earlier.slice(best + 1, best + MAX_WINDOW);
+  const picture = next.findIndex((token) => token < 0);
+  return picture < 0 ? next : next.slice(0, picture);
 }
 
 /** A mean that favours recent samples. */

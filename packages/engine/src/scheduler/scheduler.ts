@@ -49,7 +49,9 @@ export class Scheduler {
     lanes.enqueue(ticket);
     try {
       await turns.wait(task, { isReady: () => lanes.admits(ticket) });
-      await work((await lanes.enterAlone(ticket)).sequence);
+      const { sequence } = await lanes.enterAlone(ticket);
+      sequence.pictures = [];
+      await work(sequence);
     } finally {
       lanes.leave(ticket)?.abandon();
       turns.leave(task);

@@ -2,6 +2,7 @@
 // of its prompt and decodes, in turns with the others. If it has to make way, it comes back to the
 // very same state.
 
+import type { PlacedPicture } from "../model/picture.ts";
 import { MAX_WINDOW } from "../ops/native.gen.ts";
 import type { Lane } from "../reuse/lane.ts";
 import type { Prompt, PromptCache } from "../reuse/prompt-cache.ts";
@@ -25,6 +26,7 @@ export class Session {
   private readonly task: Task;
   private ticket: Ticket | undefined;
   private prompt!: Prompt;
+  private pictures: readonly PlacedPicture[] = [];
   private lane!: Lane;
   /** What the sequence has taken in after the prompt. */
   private readonly decoded: number[] = [];
@@ -42,10 +44,14 @@ export class Session {
    */
   async read(
     tokens: readonly number[],
-    { boundaries }: { boundaries: readonly number[] },
+    {
+      boundaries,
+      pictures = [],
+    }: { boundaries: readonly number[]; pictures?: readonly PlacedPicture[] },
     { onProgress }: Progress = {},
   ): Promise<{ cachedTokens: number; startedAt: number }> {
     const prompt = (this.prompt = this.parts.cache.prompt(tokens, boundaries));
+    this.pictures = pictures;
     const ticket = await this.waitForRoom({ atFront: false });
     const startedAt = performance.now();
     const checkpoints = await this.resume(ticket, prompt);
@@ -114,6 +120,7 @@ export class Session {
     const { cache, lanes } = this.parts;
     const lane = (this.lane = await lanes.enter(ticket, prompt));
     const others = lanes.all.filter((other) => other !== lane);
+    lane.sequence.pictures = this.pictures;
     return cache.resume(lane, others, prompt);
   }
 

@@ -2,7 +2,7 @@
 // two Unicode noncharacters. The tokenizer restores it after it has picked out the special tokens.
 
 /** The noncharacters that carry meaning on the way, so that a caller's own must be shielded too. */
-export const RESERVED = String.raw`[\uFDD0-\uFDD2]`;
+export const RESERVED = String.raw`[\uFDD0-\uFDD3]`;
 
 export function shield(text: string): string {
   return `\uFDD0${Buffer.from(text).toString("hex")}\uFDD1`;

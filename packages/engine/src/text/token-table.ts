@@ -1,6 +1,6 @@
 // The bytes of all tokens in one block of shared memory, which other threads read without a copy.
 
-import { paced } from "./pace.ts";
+import { paced } from "../pace.ts";
 
 export interface TokenTable {
   readonly bytes: Uint8Array;

@@ -3,7 +3,7 @@
 
 import { BPE } from "@huggingface/tokenizers";
 import { EngineError } from "../errors.ts";
-import { paced } from "./pace.ts";
+import { paced } from "../pace.ts";
 import { findPreTokenizer, type PreTokenizer, splitAround, splitWords } from "./pre-tokenizer.ts";
 import { RESERVED, shield, unshield } from "./shield.ts";
 import { tabulate, type TokenTable } from "./token-table.ts";

@@ -57,7 +57,7 @@ async function attend(pool: Pool, { kv, ratio, adjacent }: Variant, batch: numbe
     const indexRows = { q: at(indexQ), k: at(indexK), history, keys: blockKeys };
     const indexer = { ...indexShape, ...indexRows, qNorm, kNorm, ratio };
     const rows = { q: at(q), k: at(k), v: at(v), out: at(out), keys, values };
-    const rope = { frequencies, pairs: PAIRS, adjacent, magnitude: 1 };
+    const rope = { frequencies, pairs: PAIRS, adjacent, magnitude: 1, rowPairs: 0, columnPairs: 0 };
     const tokens = Math.min(batch, TOKENS - position);
     const placed = { places: placesOf(position, tokens, 0, batch % 3), tokens };
     await run(pool, "Attention", { ...shape, ...rows, qNorm, kNorm, rope, indexer, ...placed });

@@ -58,7 +58,15 @@ export function from(buffer: Buffer, word: number): { address: number } {
 /** The places of so many tokens of one sequence, which has the first state. */
 export function placesOf(position: number, tokens: number, pending = 0, firstPage = 0): Buffer {
   const places = Array.from({ length: tokens }, (_, before) =>
-    pack("Place", { position: position + before, before, pending, firstPage, state: 0 }),
+    pack("Place", {
+      position: position + before,
+      before,
+      pending,
+      firstPage,
+      state: 0,
+      shift: null,
+      blockShift: null,
+    }),
   );
   return copyOf(Uint8Array.from(places.flatMap((place) => [...place])));
 }

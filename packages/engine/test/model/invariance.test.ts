@@ -40,7 +40,7 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     using(options, async (runtime) => {
       const first = await reply(runtime, PROMPT, LENGTH);
       const stop = new AbortController();
-      const cancelled = { signal: stop.signal, onProgress: () => stop.abort() };
+      const cancelled = { signal: stop.signal, onProgress: () => stop.abort(), asDecoded: true };
       await expect(runtime.sequence.read(randomTokens(20, 1), cancelled)).rejects.toThrow();
       const second = await reply(runtime, PROMPT, LENGTH);
       return { tokens: [first, second], counters: runtime.counters() };

@@ -65,7 +65,7 @@ describe("the plan", () => {
   test("reserves enough for every size of pass, with F32 hyper-connections too", () => {
     const model = { ...FOUR_LAYERS, types: { small: "F32" } } as const;
     const { passes, shapes } = wholePlan(model, { hcQ8: true });
-    const bytesOf = (chunks) => passes.recordPrefill(chunks).recorder.scratch.bytes;
+    const bytesOf = (chunks) => passes.prefillBytes(chunks);
     for (const tokens of [1, 7, 9, 63, 64, 65, 1000, 1024, 1025, 2047]) {
       const planned = shapes.chunkBytes(shapes.chunks.findLast((chunk) => chunk >= tokens));
       expect(bytesOf([tokens])).toBeLessThanOrEqual(planned);

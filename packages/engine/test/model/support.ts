@@ -6,7 +6,12 @@ import { join } from "node:path";
 import { openGguf, writeGguf, type MetadataEntry, type TensorSource } from "@moraine/gguf";
 import { afterAll } from "vitest";
 
-import { writeSyntheticModel, type SyntheticOptions } from "../../../../tooling/src/index.ts";
+import {
+  syntheticPicture,
+  writeSyntheticModel,
+  writeSyntheticProjector,
+  type SyntheticOptions,
+} from "../../../../tooling/src/index.ts";
 import type { RuntimeOptions } from "../../src/options.ts";
 import { openGpu } from "../../src/plan/resources.ts";
 import { loadRuntime } from "../../src/load/runtime.ts";
@@ -33,6 +38,23 @@ export function synthetic(options: SyntheticOptions = {}): Promise<string> {
     written.set(key, writeSyntheticModel(join(folder, `${written.size}.gguf`), options));
   }
   return written.get(key)!;
+}
+
+export function projector(
+  options: Parameters<typeof writeSyntheticProjector>[1] = {},
+): Promise<string> {
+  const key = `projector ${JSON.stringify(options)}`;
+  if (!written.has(key)) {
+    written.set(key, writeSyntheticProjector(join(folder, `${written.size}.gguf`), options));
+  }
+  return written.get(key)!;
+}
+
+export async function image(width: number, height: number, seed = 0) {
+  return {
+    type: "image",
+    data: await syntheticPicture(width, height, seed).png().toBuffer(),
+  } as const;
 }
 
 export type Keys = Record<string, string | number | boolean | MetadataEntry>;

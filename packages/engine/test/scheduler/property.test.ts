@@ -6,7 +6,7 @@ import { afterEach, describe, expect, test, vi } from "vitest";
 import { DEMO_MODEL, loadModel } from "../../src/index.ts";
 import { PassInputs } from "../../src/passes/inputs.ts";
 import { LiveSequence } from "../../src/runtime/live-sequence.ts";
-import { DEVICES, folder, isSimulated, synthetic } from "../model/support.ts";
+import { DEVICES, folder, image, isSimulated, projector, synthetic } from "../model/support.ts";
 import { scriptedEngine } from "../support/scripted-engine.ts";
 import { ScriptedSequence } from "../support/scripted-sequence.ts";
 import { runTraffic, strayReplies } from "./traffic.ts";
@@ -96,7 +96,13 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     sharpen();
     const draft = architecture === "qwen4exp" ? "inline" : undefined;
     const path = await synthetic({ architecture, draft });
-    const model = { device, context, threads: 1 };
+    const sees = architecture === "qwen4exp";
+    const model = {
+      device,
+      context,
+      threads: 1,
+      ...(sees && { mmproj: await projector(), imageMaxTokens: 64 }),
+    };
     const answered = await runTraffic({
       seed,
       open: (dice) =>
@@ -109,6 +115,9 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
           promptCacheDir: join(folder, `${device}-${architecture}-${seed}`),
         }),
       ...size,
+      images: sees
+        ? await Promise.all([image(128, 64), image(128, 64, 1), image(64, 128), image(160, 96)])
+        : undefined,
     });
     await using engine = await loadModel(path, { ...model, draft: "off", promptCacheGib: 0 });
     return { answered, strays: await strayReplies(answered, engine) };

@@ -33,16 +33,25 @@ export interface Traffic {
   turns: number;
   longestText: number;
   longestReply: number;
+  /** Some messages start with one of these. */
+  images?: readonly object[];
 }
 
-const user = (content) => ({ role: "user", content });
-
-function nextMessages(dice: Dice, history, systems: string[], longest: number) {
+function nextMessages(
+  dice: Dice,
+  history,
+  systems: string[],
+  { longestText: longest, images }: Traffic,
+) {
+  const user = (text) => ({
+    role: "user",
+    content: [...(images && dice.below(2) ? [dice.oneOf(...images)] : []), { type: "text", text }],
+  });
   const fresh = [{ role: "system", content: dice.oneOf(...systems) }, user(dice.text(longest))];
   if (history.length === 0) return fresh;
   const asked = history.slice(0, -1);
-  const { content } = asked.at(-1);
-  const edited = user(content.slice(0, dice.below(content.length)) + dice.text(9));
+  const { text } = asked.at(-1).content.at(-1);
+  const edited = user(text.slice(0, dice.below(text.length)) + dice.text(9));
   const followed = [...history, user(dice.text(longest / 2))];
   return dice.oneOf(followed, followed, followed, asked, [...asked.slice(0, -1), edited], fresh);
 }
@@ -61,7 +70,7 @@ export async function runTraffic(traffic: Traffic) {
   async function takeTurn(engine: Engine, client) {
     const { dice } = client;
     for (let delay = dice.oneOf(0, 0, 5, 40); delay > 0; delay--) await setImmediate();
-    const messages = nextMessages(dice, client.history, systems, longestText);
+    const messages = nextMessages(dice, client.history, systems, traffic);
     const request = { messages, thinking: false, seed: 1, maxTokens: 1 + dice.below(longestReply) };
     if ((await engine.countTokens({ messages, thinking: false })) >= engine.contextLength) {
       return void (client.history = []);

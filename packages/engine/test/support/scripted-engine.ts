@@ -92,6 +92,7 @@ export class ScriptedRuntime implements Runtime {
       sweepTokens: CHUNK,
       lentBytes: 0,
       promptCacheBytes: (options.promptCacheGib ?? 4) * 2 ** 30,
+      imageMaxTokens: 0,
       limits: [],
       vram: [],
       ram: [{ name: "dense weights", bytes: 1024 }],

@@ -18,6 +18,10 @@ export async function readText(terminal: Terminal, path: string): Promise<string
   throw new EngineError("invalid-input", `${name} is not UTF-8 text`);
 }
 
+export function readBytes(path: string): Promise<Uint8Array> {
+  return readFile(path).catch(explain("read", path));
+}
+
 /** Writes a file piece by piece. After a failure, whatever was at `path` is still there. */
 export async function writeWhole(path: string, pieces: AsyncIterable<Uint8Array>): Promise<void> {
   const fail = explain("write", path);

@@ -6,7 +6,7 @@ import manifest from "../../package.json" with { type: "json" };
 
 const EVERYDAY_HEADING = "Everyday options:";
 const EVERYDAY =
-  /^(prompt|prompt-file|system|max-tokens|(no-)?think|temperature|context|v?ram-gib|host|port|api-key|alias|idle-seconds)$/;
+  /^(prompt|prompt-file|image|system|max-tokens|(no-)?think|temperature|context|v?ram-gib|host|port|api-key|alias|idle-seconds)$/;
 
 /** For a command that loads a model, and so has dozens of flags. */
 export function putEverydayFlagsFirst(command: Command): void {

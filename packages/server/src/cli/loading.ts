@@ -62,6 +62,11 @@ function loadingFlags(): Option[] {
       "--draft <mode>",
       "speculative decoding: auto, on, off, or a file with a draft block",
     ),
+    new Option("--mmproj <mode>", "the image projector: auto (beside the model), off, or its file"),
+    new Option(
+      "--image-max-tokens <n>",
+      "larger pictures shrink to this (default: 4096; CPU: 1024)",
+    ).argParser(integer(64, 16_384)),
     ...Object.entries(SWITCHES).flatMap(([name, description]) => [
       new Option(`--${name}`, description),
       new Option(`--no-${name}`),
@@ -111,10 +116,12 @@ export async function load(
 ): Promise<Engine> {
   const { chatTemplateFile: file } = flags as { chatTemplateFile?: string };
   const chatTemplate = file === undefined ? undefined : await readText(terminal, file);
-  const { path, draft } = await modelPaths(terminal, model, flags, { signal: overrides.signal });
+  const { path, ...companions } = await modelPaths(terminal, model, flags, {
+    signal: overrides.signal,
+  });
   try {
     return await loadModel(path, {
-      ...runtimeOptions({ ...flags, draft }),
+      ...runtimeOptions({ ...flags, ...companions }),
       chatTemplate,
       onProgress: terminal.progress("Loading"),
       log: terminal.log,

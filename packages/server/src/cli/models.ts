@@ -12,6 +12,7 @@ import type { Terminal } from "./terminal.ts";
 export interface ModelFlags {
   dir?: string;
   draft?: string;
+  mmproj?: string;
 }
 
 type PullHooks = Pick<PullOptions, "signal" | "onProgress">;
@@ -25,27 +26,35 @@ export function isHubName(text: string): boolean {
   return asModelName(text) !== undefined && !/^[^:/]*\/[^:/]*\.gguf$/i.test(text);
 }
 
-/** The model and the value of `--draft`, with each name replaced by a path. A file outranks a name. */
+/** The model and its companions, with each name replaced by a path. A file outranks a name. */
 export async function modelPaths(
   terminal: Terminal,
   model: string | undefined,
   flags: object,
   hooks: PullHooks = {},
-): Promise<{ path: string; draft: string | undefined }> {
-  const { draft } = flags as ModelFlags;
+): Promise<{ path: string } & Pick<ModelFlags, "draft" | "mmproj">> {
+  const { draft, mmproj } = flags as ModelFlags;
   const locate = async (given: string): Promise<string> =>
     isHubName(given) && !existsSync(given)
       ? await fetchWith(findModel, terminal, given, flags, hooks)
       : given;
-  return { path: await locate(model ?? DEMO_MODEL), draft: draft && (await locate(draft)) };
+  return {
+    path: await locate(model ?? DEMO_MODEL),
+    draft: draft && (await locate(draft)),
+    mmproj: mmproj && (await locate(mmproj)),
+  };
 }
 
 /** Makes a command that takes only paths take names too. */
 export function takingNames(terminal: Terminal, command: Command): Command {
   return command.hook("preAction", async () => {
-    const { path, draft } = await modelPaths(terminal, command.processedArgs[0], command.opts());
+    const { path, ...companions } = await modelPaths(
+      terminal,
+      command.processedArgs[0],
+      command.opts(),
+    );
     command.processedArgs[0] = path;
-    command.setOptionValue("draft", draft);
+    for (const [name, value] of Object.entries(companions)) command.setOptionValue(name, value);
   });
 }
 
@@ -54,7 +63,7 @@ export async function fetchWith(
   fetchModel: (name: string, options: PullOptions) => Promise<string>,
   terminal: Terminal,
   name: string,
-  { dir }: ModelFlags,
+  { dir, mmproj = "auto" }: ModelFlags,
   { signal, onProgress }: PullHooks,
 ): Promise<string> {
   let step: { title: string; bar: (done: number, total: number) => void } | undefined;
@@ -70,7 +79,14 @@ export async function fetchWith(
     onProgress?.(progress);
   }
   try {
-    return await fetchModel(name, { folder: dir, signal, onProgress: show, log: terminal.log });
+    const projector = mmproj === "auto";
+    return await fetchModel(name, {
+      folder: dir,
+      projector,
+      signal,
+      onProgress: show,
+      log: terminal.log,
+    });
   } catch (error) {
     signal?.throwIfAborted();
     throw error;

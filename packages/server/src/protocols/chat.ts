@@ -10,7 +10,7 @@ import {
   type ToolCall,
 } from "@moraine/engine";
 import { z } from "zod";
-import { text } from "./content.ts";
+import { content, text } from "./content.ts";
 import { newId, unixSeconds, type Protocol } from "./contract.ts";
 import { generationOptions, outputLimit, thinkingFields, thinkingOptions } from "./fields.ts";
 import { logprobEntries, topLogprobs } from "./logprobs.ts";
@@ -26,8 +26,9 @@ const toolCall = z.object({
 });
 
 const message = z.discriminatedUnion("role", [
-  z.object({ role: z.literal(["system", "developer", "user"]), content: text }),
-  z.object({ role: z.literal("tool"), content: maybe(text), tool_call_id: maybe(z.string()) }),
+  z.object({ role: z.literal(["system", "developer"]), content: text }),
+  z.object({ role: z.literal("user"), content }),
+  z.object({ role: z.literal("tool"), content: maybe(content), tool_call_id: maybe(z.string()) }),
   z.object({
     role: z.literal("assistant"),
     content: maybe(text),
@@ -93,12 +94,13 @@ export const chat: Protocol = (json, model) => {
 };
 
 function toMessage(given: z.output<typeof message>): Message {
-  const content = given.content ?? "";
-  if (given.role === "tool") return { role: "tool", content, toolCallId: given.tool_call_id };
-  if (given.role !== "assistant") return { role: given.role, content };
+  if (given.role === "tool") {
+    return { role: "tool", content: given.content ?? "", toolCallId: given.tool_call_id };
+  }
+  if (given.role !== "assistant") return given;
   return {
     role: "assistant",
-    content,
+    content: given.content ?? "",
     reasoning: given.reasoning_content || given.reasoning || undefined,
     toolCalls: given.tool_calls?.map(({ id = "", function: call }) => ({
       id,

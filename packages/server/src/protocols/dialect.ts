@@ -17,7 +17,7 @@ export function errorResponse(request: Request, error: ApiError): Response {
   return error.respond(isAnthropic(request) ? anthropicError(error) : openAiError(error));
 }
 
-export function describeModel(request: Request, { name, contextLength }: Engine) {
+export function describeModel(request: Request, { name, contextLength, plan }: Engine) {
   return isAnthropic(request)
     ? {
         // Claude Code lists only the ids that contain "anthropic" or "claude".
@@ -33,6 +33,7 @@ export function describeModel(request: Request, { name, contextLength }: Engine)
         created: STARTED,
         owned_by: "moraine",
         context_length: contextLength,
+        input_modalities: plan.imageMaxTokens > 0 ? ["text", "image"] : ["text"],
       };
 }
 

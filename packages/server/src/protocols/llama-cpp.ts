@@ -123,6 +123,6 @@ export function propertiesOf(engine: Engine): object {
     total_slots: engine.parallel,
     model_alias: engine.name,
     chat_template: engine.chatTemplate ?? "",
-    modalities: { vision: false, audio: false },
+    modalities: { vision: engine.plan.imageMaxTokens > 0, audio: false },
   };
 }

@@ -67,6 +67,22 @@ export function chooseShards({ repository, quant }: ModelName, files: RemoteFile
   });
 }
 
+export const isProjector = (path: string): boolean => /mmproj[^/\\]*\.gguf$/i.test(path);
+
+/** The one that the engine would pick, of those beside a model or at the repository's top. */
+export function chooseProjector(
+  model: string,
+  files: readonly RemoteFile[],
+): RemoteFile | undefined {
+  if (COMPANION.test(stemOf(model))) return undefined;
+  const near = files.filter(
+    ({ path }) => isProjector(path) && [posix.dirname(model), "."].includes(posix.dirname(path)),
+  );
+  return [/bf16/i, /f16/i, /./]
+    .flatMap((kind) => near.filter(({ path }) => kind.test(posix.basename(path))))
+    .at(0);
+}
+
 function stemOf(path: string): string {
   return path.replace(/(-\d{5}-of-\d{5})?\.gguf$/i, "");
 }

@@ -2,7 +2,7 @@
 
 import { statfs } from "node:fs/promises";
 import { join } from "node:path";
-import { chooseShards, parseModelName } from "./choose.ts";
+import { chooseProjector, chooseShards, parseModelName } from "./choose.ts";
 import { type Connection, connect } from "./connection.ts";
 import { Download, type DownloadOptions } from "./download.ts";
 import { formatSize, PullError } from "./errors.ts";
@@ -13,6 +13,8 @@ import { severalStored, StoredRepository } from "./store.ts";
 export interface PullOptions extends DownloadOptions, RetryOptions {
   /** The model goes to OWNER/REPO in this folder; by default `moraine` in the user's cache. */
   readonly folder?: string | undefined;
+  /** Whether to fetch its image projector too, if it has one. Default: true. */
+  readonly projector?: boolean;
   /** By default HF_ENDPOINT, or else the hub itself. */
   readonly endpoint?: string;
   /** By default HF_TOKEN. */
@@ -32,7 +34,10 @@ export async function pullModel(name: string, options: PullOptions = {}): Promis
   await using connection = await connect(options.stallSeconds ?? STALL_SECONDS, options.signal);
   const repository = hubRepository(model.repository, connection, options);
   const files = await retry(() => repository.list(), options);
-  const downloads = chooseShards(model, files).map(
+  const shards = chooseShards(model, files);
+  const projector =
+    options.projector === false ? undefined : chooseProjector(shards[0].path, files);
+  const downloads = [...shards, ...(projector ? [projector] : [])].map(
     (file) => new Download(file, join(stored.folder, file.path), options),
   );
   await downloadAll(downloads, repository, stored.folder, options);

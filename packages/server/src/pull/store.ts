@@ -7,6 +7,7 @@ import { z } from "zod";
 import {
   type Candidate,
   candidatesIn,
+  isProjector,
   type ModelName,
   namesOf,
   parseModelName,
@@ -145,11 +146,17 @@ export async function removeModel(name: string, root = defaultFolder()): Promise
   if (models.length === 0) {
     throw new PullError("not-found", `${name} is not in ${root}. "moraine list" shows what is.`);
   }
-  await repository.remove(models[0]).catch((error: Error) => {
+  // A projector goes with the last model that could use it.
+  const others = (await repository.models()).filter(({ path }) => path !== models[0].path);
+  const isLast = !isProjector(models[0].path) && others.every(({ path }) => isProjector(path));
+  const going = [models[0], ...(isLast ? others : [])];
+  const bytes = going.reduce((total, model) => total + model.bytes, 0);
+  const removed = { ...models[0], files: going.flatMap(({ files }) => files), bytes };
+  await repository.remove(removed).catch((error: Error) => {
     if (!("syscall" in error)) throw error;
     throw new PullError("disk", `Cannot delete ${name} (${error.message}).`, { cause: error });
   });
-  return models[0];
+  return removed;
 }
 
 export function severalStored(name: string, models: readonly StoredModel[]): PullError {

@@ -68,7 +68,7 @@ test("so does a run that leaves a GPU unused, but not one on a machine without a
   vi.stubEnv("CUDA_VISIBLE_DEVICES", "");
   expect((await moraine(args)).stderr).not.toContain("doctor");
   vi.stubEnv("MORAINE_CUDA_DRIVER", "libm.so.6");
-  expect((await moraine(args)).stderr).toMatch(/since the driver fails .*cuInit/);
+  expect((await moraine(args)).stderr).toMatch(/since the driver fails .*lacks cu/);
   vi.stubEnv("MORAINE_CUDA_DRIVER", fileURLToPath(SIMULATOR));
   vi.stubEnv("MORAINE_SIMULATED_SM", "75");
   expect((await moraine(args)).stderr).toMatch(/on the CPU, since .*(older|no CUDA kernels)/);
@@ -79,7 +79,10 @@ test("it measures a GPU, and fails if that cannot run this build", async () => {
   vi.stubEnv("MORAINE_SIMULATED_SM", "75");
   const { code, stdout } = await moraine(["doctor", "--pin-gib", "0.125", "--json"]);
   const report = JSON.parse(stdout);
-  expect(report.gpu).toMatchObject({ name: "Simulated GPU", pinning: { pinned: GIB / 8 } });
+  expect(report.gpu).toMatchObject({
+    name: expect.stringMatching(/^Simulated/),
+    pinning: { pinned: GIB / 8 },
+  });
   expect(report.gpu.link.toDevice).toBeGreaterThan(0);
   expect(report.findings[0]).toMatchObject({ subject: "Build", verdict: "problem" });
   expect(code).toBe(1);

@@ -17,7 +17,7 @@ void storeKeysAndValues(const AttentionArgs& args, Team& team) {
   const int width = args.width;
   team.each(args.tokens, 4 * args.kv_heads * width, [&](int t, Scratch& scratch) {
     const int position = args.places->position + t;
-    const Rotation rotation(args.rope, position, scratch);
+    const Rotation rotation(args.rope, coordinatesOf(args.places[t]), scratch);
     float* key = scratch.take<float>(width);
     for (int head = 0; head < args.kv_heads; ++head) {
       const int from = t * args.kv_heads + head;
@@ -30,23 +30,6 @@ void storeKeysAndValues(const AttentionArgs& args, Team& team) {
     }
   });
 }
-
-/** What turns a span's weighted sum of values into its part of the whole. */
-struct Softmax {
-  float peak;
-  float total;
-
-  /** Replaces each score by e^(score - peak). */
-  static Softmax of(float* scores, int count) {
-    Floats peaks = splat(scores[0]);
-    int i = 0;
-    for (; i + kLanes <= count; i += kLanes) peaks = larger(load(scores + i), peaks);
-    float peak = largestLane(peaks);
-    for (; i < count; ++i) peak = std::max(peak, scores[i]);
-    map(scores, count, [&](Floats score) { return exp(score - peak); }, scores);
-    return {peak, sum(scores, count)};
-  }
-};
 
 /** A few neighbouring tokens. A query's index is its token's, from the first, times heads plus
  * head. */
@@ -104,7 +87,8 @@ class Batch {
   float* sumOf(int query, int span) const { return rowOf(sums_, query * spans_ + span, stride_); }
 
   void prepareQueries(int token, Scratch& scratch) {
-    const Rotation rotation(args_.rope, args_.places->position + tokens_.begin + token, scratch);
+    const Rotation rotation(args_.rope, coordinatesOf(args_.places[tokens_.begin + token]),
+                            scratch);
     for (int query = token * args_.heads; query < (token + 1) * args_.heads; ++query) {
       float* out = rowOf(queries_, query, stride_);
       rotation.apply(out, rawQuery(query), args_.q_norm, args_.width, args_.epsilon);

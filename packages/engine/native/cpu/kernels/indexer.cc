@@ -19,7 +19,7 @@ const float* scoreBlocks(const AttentionArgs& args, Team& team, Range tokens, in
 
   team.each(tokens.size(), heads * width, [&](int i, Scratch& scratch) {
     const int t = tokens.begin + i;
-    const Rotation rotation(args.rope, args.places->position + t, scratch);
+    const Rotation rotation(args.rope, coordinatesOf(args.places[t]), scratch);
     for (int head = 0; head < heads; ++head) {
       rotation.apply(rowOf(queries, i * heads + head, stride),
                      rowOf(indexer.q, t * heads + head, width), indexer.q_norm, width,
@@ -85,7 +85,8 @@ void storeBlockKeys(const AttentionArgs& args, Team& team) {
       addScaled(key, rowAt(indexer.k, history, width, position, p - position), 1.0f, width);
     }
     scale(key, key, 1.0f / ratio, width);
-    Rotation(args.rope, block * ratio, scratch)
+    const Place& last = args.places[(block + 1) * ratio - 1 - position];
+    Rotation(args.rope, blockCoordinatesOf(last, ratio), scratch)
         .apply(key, key, indexer.k_norm, width, args.epsilon);
     writeVector(indexer.keys, blockKeyAt(indexer, args.places->first_page, block), key, width);
   });

@@ -1,4 +1,4 @@
-// One function for each operation of ops.h and experts.h.
+// One function for each operation of ops.h, experts.h and pictures.h.
 #pragma once
 
 #include "matrix.h"

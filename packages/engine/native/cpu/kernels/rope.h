@@ -8,10 +8,10 @@ namespace moraine::cpu::MORAINE_SET {
 /** The angles of one position, computed once for all heads. */
 class Rotation {
  public:
-  Rotation(const Rope& rope, int position, Scratch& scratch)
+  Rotation(const Rope& rope, Coordinates at, Scratch& scratch)
       : rope_(rope), cos_(scratch.take<float>(rope.pairs)), sin_(scratch.take<float>(rope.pairs)) {
     for (int i = 0; i < rope.pairs; ++i) {
-      const float angle = static_cast<float>(position) * rope.frequencies[i];
+      const float angle = angleOf(rope, at, i);
       cos_[i] = rope.magnitude * cosf(angle), sin_[i] = rope.magnitude * sinf(angle);
     }
   }

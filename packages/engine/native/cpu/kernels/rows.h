@@ -86,6 +86,23 @@ inline void norm(float* out, const float* x, const float* gain, int width, float
   map(out, width, [&](Floats x, Floats gain) { return x * inverse * gain; }, x, gain);
 }
 
+/** What turns a weighted sum of values into its part of the whole. */
+struct Softmax {
+  float peak;
+  float total;
+
+  /** Replaces each score by e^(score - peak). */
+  static Softmax of(float* scores, int count) {
+    Floats peaks = splat(scores[0]);
+    int i = 0;
+    for (; i + kLanes <= count; i += kLanes) peaks = larger(load(scores + i), peaks);
+    float peak = largestLane(peaks);
+    for (; i < count; ++i) peak = std::max(peak, scores[i]);
+    map(scores, count, [&](Floats score) { return exp(score - peak); }, scores);
+    return {peak, sum(scores, count)};
+  }
+};
+
 inline void addToResidual(const Residual& residual, int token, const float* y, int width) {
   for (int stream = token * residual.streams; stream < (token + 1) * residual.streams; ++stream) {
     const float gain = residual.gains ? residual.gains[stream] : residual.scale;

@@ -1,9 +1,10 @@
 // The launches of attention: fill the caches, choose blocks, attend, join the splits.
 
 import { alignUp, type Arena } from "../../ops/memory.ts";
-import { FLASH_KEYS, FLASH_ROWS, KV_F32, MAX_WINDOW, WINDOW_SPLITS } from "../../ops/native.gen.ts";
+import { KV_F32, MAX_WINDOW, WINDOW_SPLITS } from "../../ops/native.gen.ts";
 import type { Operations } from "../../ops/operations.ts";
 import type { Activations } from "./activations.ts";
+import { flash } from "./flash.ts";
 import type { KernelCall, KernelOf } from "./kernels.ts";
 import { builtWidth, requireOnCuda } from "./limits.ts";
 import { remember } from "./transfers.ts";
@@ -15,15 +16,6 @@ const SCORE_BYTES = 64 * 2 ** 20;
 
 /** About as many warps as one token of a window needs to read a long context at the card's speed. */
 const WINDOW_WARPS = 512;
-
-function flash(op: Operations["Attention"], width: 64 | 128 | 256) {
-  return {
-    kernel: `flash/flash_${width}`,
-    grid: [Math.ceil((op.tokens * op.heads) / op.kvHeads / FLASH_ROWS), op.kvHeads],
-    threads: width > 128 ? 2 * FLASH_ROWS : FLASH_ROWS,
-    sharedBytes: 2 * width * (FLASH_ROWS + 2 * FLASH_KEYS),
-  } as const;
-}
 
 /** A window gives its `out` as `written`. */
 export function attention(
@@ -69,7 +61,8 @@ export function attention(
     calls.push(...remember({ ...op, ...indexer, rows: indexer.k }));
   }
   if (out && splits === 0) {
-    return [...calls, { ...flash(op, width), args: { ...buffers, first: 0, count: tokens } }];
+    const gates = op.gated ? op.q : null;
+    return [...calls, flash(width, { ...op, queries: buffers.queries, gates })];
   }
   for (let first = 0; out && first < tokens; first += part) {
     const count = Math.min(part, tokens - first);

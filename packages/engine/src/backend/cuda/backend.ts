@@ -9,7 +9,7 @@ import { HandOffMemory } from "./hand-off-memory.ts";
 import { CudaPrefill } from "./prefill-recorder.ts";
 import { CudaWindow, MAX_STAMPS } from "./window-recorder.ts";
 
-export type Card = Pick<CudaDevice, "multiprocessors" | "sharedBytesPerBlock">;
+export type Card = Pick<CudaDevice, "name" | "multiprocessors" | "sharedBytesPerBlock">;
 
 /** The longest chunk. Beyond it, arithmetic takes longer than a fast link's sweep of the experts. */
 export const LONGEST_CHUNK = 8192;

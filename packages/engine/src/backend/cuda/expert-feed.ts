@@ -54,6 +54,7 @@ const clamp = (value: number, low: number, high: number): number =>
 export function ringShape(banks: readonly ExpertBank[], chunks: readonly number[]): RingShape {
   const most = (field: "experts" | "blockBytes") => Math.max(0, ...banks.map((b) => b[field]));
   const [tokens, experts, stride] = [chunks[0], most("experts"), most("blockBytes")];
+  if (chunks.length === 0) return { segments: 0, segmentExperts: 0, stride };
   if (chunks.length > 1) {
     const segmentExperts = Math.min(MOST_SEGMENT_EXPERTS, experts);
     return { segments: Math.ceil(experts / Math.max(1, segmentExperts)), segmentExperts, stride };

@@ -5,7 +5,7 @@ import { offsetBy, type Arena, type Tensor } from "../../ops/memory.ts";
 import { MAX_WINDOW, TILE_SIDE } from "../../ops/native.gen.ts";
 import type { Operations, SharedExpert } from "../../ops/operations.ts";
 import { type Activations, floatsOnly, inputFor, roundedBytes } from "./activations.ts";
-import type { CudaBackend } from "./backend.ts";
+import type { Card, CudaBackend } from "./backend.ts";
 import { type ExpertFeed, scheduleBytes } from "./expert-feed.ts";
 import type { Gpu } from "./gpu.ts";
 import { LONGEST_SHARED_CHUNK } from "./hand-off-memory.ts";
@@ -18,24 +18,30 @@ import { copyBytes, type Transfer } from "./transfers.ts";
 /** Of a prefill pass: a launch, a transfer, or host code. */
 export type Step = KernelCall | Transfer | ((gpu: Gpu, feed: ExpertFeed) => void | Promise<void>);
 
-function sharedExpert(shared: SharedExpert, x: Activations, out: Tensor, scratch: Arena): Step[] {
+function sharedExpert(
+  shared: SharedExpert,
+  x: Activations,
+  out: Tensor,
+  scratch: Arena,
+  card: Card,
+): Step[] {
   const [gate, up] = [0, 1].map(() => scratch.tensor(out.rows, shared.gate.rows));
   return [
-    ...projectPrompt(x, [shared.gate, shared.up], [gate, up], scratch),
+    ...projectPrompt(x, [shared.gate, shared.up], [gate, up], scratch, card),
     ...sharedLowerings(scratch).Gate({ gate, up, out: gate, count: gate.rows * gate.width }),
-    ...projectPrompt(floatsOnly(gate), [shared.down], [out], scratch),
+    ...projectPrompt(floatsOnly(gate), [shared.down], [out], scratch, card),
   ];
 }
 
 export function experts(op: Operations["Experts"], scratch: Arena, backend: CudaBackend): Step[] {
   const { tokens, bank } = op;
-  const { schedules, handOff } = backend;
+  const { card, schedules, handOff } = backend;
   const [routes, { width }, hiddenWidth] = [tokens * op.used, op.x, bank.up.matrix.rows];
   const matrices = [bank.gate, bank.up, bank.down].map(({ matrix }) => matrix);
   const { x, rounding } = inputFor(matrices.slice(0, 2), floatsOnly(op.x), scratch);
   const shared = op.shared && scratch.tensor(tokens, width);
   let sharing: Step[] = [];
-  scratch.scope(() => (sharing = shared ? sharedExpert(op.shared!, x, shared, scratch) : []));
+  scratch.scope(() => (sharing = shared ? sharedExpert(op.shared!, x, shared, scratch, card) : []));
 
   const hidden = isFloat(bank.down.matrix)
     ? floatsOnly(scratch.tensor(routes, hiddenWidth))

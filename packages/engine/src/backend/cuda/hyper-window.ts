@@ -19,7 +19,8 @@ import {
   STEP_COLUMNS,
 } from "./tiling.ts";
 
-const MOST_WARPS = 2 * MAX_STREAMS;
+/** With no more, two blocks fit a multiprocessor. */
+const MOST_WARPS = Number(process.env.XW ?? 8);
 
 /** Shared memory has the warps' rooms, the rounded inputs, then so many bytes of floats. */
 function layOut(matrices: readonly Matrix[], columns: number, warps: number, floatBytes: number) {

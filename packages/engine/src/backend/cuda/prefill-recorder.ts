@@ -2,6 +2,7 @@
 // to sort the routes and bring the experts.
 
 import { Arena, type HostRegion, type Region } from "../../ops/memory.ts";
+import { PREPARED_TOKENS } from "../../ops/native.gen.ts";
 import type { ExpertBank, Operations } from "../../ops/operations.ts";
 import type { Executor, PrefillRecorder } from "../backend.ts";
 import { floatsOnly } from "./activations.ts";
@@ -25,7 +26,7 @@ export class CudaPrefill implements PrefillRecorder {
     private readonly backend: CudaBackend,
     chunks: readonly number[],
   ) {
-    const { scratch } = this;
+    const [{ scratch }, { card }] = [this, backend];
     const ring = ringShape(backend.banks, chunks);
     const region = scratch.reserve(ring.segments * ring.segmentExperts * ring.stride);
     this.request = { banks: this.banks, chunks, ring: { ...ring, region } };
@@ -33,8 +34,9 @@ export class CudaPrefill implements PrefillRecorder {
       ...sharedLowerings(scratch),
       Attention: (op) => attention(op, scratch),
       Norm: (op) => norm(op, floatsOnly(op.out)),
-      Project: ({ x, matrices, outs }) => projectPrompt(floatsOnly(x), matrices, outs, scratch),
-      ProjectAdd: (op) => projectAndAdd(op, scratch),
+      Project: ({ x, matrices, outs }) =>
+        projectPrompt(floatsOnly(x), matrices, outs, scratch, card),
+      ProjectAdd: (op) => projectAndAdd(op, scratch, card),
       HyperMix: (op) => this.hyperMix(op),
       DeltaNet: (op) => this.deltaNet(op),
       Experts: (op) => this.experts(op),
@@ -91,7 +93,13 @@ export class CudaPrefill implements PrefillRecorder {
     const mixed = this.scratch.tensor(tokens, qkv.width);
     const args = { op, mixed, rates: this.scratch.tensor(tokens, 4 * heads) };
     return [
-      { kernel: "delta_net/delta_prepare", args, grid: [tokens], threads: 512 },
+      {
+        kernel: "delta_net/delta_prepare",
+        args,
+        grid: [Math.ceil(tokens / PREPARED_TOKENS), qkv.width / width],
+        threads: 256,
+        sharedBytes: 4 * op.taps * width,
+      },
       ...remember({ ...op, rows: qkv, width: qkv.width }),
       {
         kernel: `delta_net/delta_scan_${width}`,

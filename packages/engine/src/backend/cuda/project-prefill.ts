@@ -1,21 +1,29 @@
-// A prompt's dense products: block formats in project_prefill.cu, and floats in gemm.cu.
+// A prompt's dense products: in BF16 by gemm.cu, or in integers by project_prefill.cu.
 
 import type { Arena, Pointer, Tensor } from "../../ops/memory.ts";
 import { TILE_BYTES, TILE_SIDE } from "../../ops/native.gen.ts";
 import type { Matrix, Operations, Residual } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
 import { type Activations, floatsOnly, inputFor } from "./activations.ts";
+import type { Card } from "./backend.ts";
 import { type KernelCall, threadEach } from "./kernels.ts";
 import { project } from "./project.ts";
 import { isFloat } from "./tiling.ts";
 
 const GEMM_SHARED_BYTES = 96 * 1024;
-/** A larger matrix of floats, which only a head is, is not worth a BF16 copy. */
+/** A larger matrix, which only a head is, is not worth a BF16 copy. */
 const MOST_CONVERTED_WEIGHTS = 2 ** 27;
 /** One with fewer rows would leave a tile mostly empty. It gives gates, which want all their bits. */
 const LEAST_TILED_ROWS = 64;
 
 export const TILE_LAUNCH = { threads: 2 * TILE_SIDE, sharedBytes: TILE_BYTES };
+
+/**
+ * GeForce cards multiply BF16 at a quarter of their rate for bytes. On others BF16 wins, since the
+ * scales of an integer product then take longer than the tensor cores do.
+ */
+const takesIntegers = (card: Card, matrix: Matrix): boolean =>
+  !isFloat(matrix) && card.name.includes("GeForce");
 
 const rowTiles = (matrices: readonly Matrix[]): number =>
   sum(matrices.map(({ rows }) => Math.ceil(rows / TILE_SIDE)));
@@ -60,7 +68,7 @@ function only(
   return { ...op, matrices: op.matrices.filter(wanted), outs, count: outs.length };
 }
 
-function projectFloats(op: Operations["Project"], scratch: Arena): KernelCall[] {
+function projectInBf16(op: Operations["Project"], scratch: Arena): KernelCall[] {
   const { x } = op;
   const isUntiled = ({ rows, columns }: Matrix) =>
     rows < LEAST_TILED_ROWS || rows * columns > MOST_CONVERTED_WEIGHTS;
@@ -77,7 +85,7 @@ function projectFloats(op: Operations["Project"], scratch: Arena): KernelCall[] 
   ];
 }
 
-function projectBlocks(
+function projectInIntegers(
   op: Operations["Project"],
   input: Activations,
   scratch: Arena,
@@ -94,22 +102,29 @@ export function projectPrompt(
   matrices: readonly Matrix[],
   outs: readonly Tensor[],
   scratch: Arena,
+  card: Card,
 ): KernelCall[] {
   const op = { x: input.values, matrices, outs, count: outs.length, tokens: input.values.rows };
-  const blocks = only(op, (matrix) => !isFloat(matrix));
+  const blocks = only(op, (matrix) => takesIntegers(card, matrix));
+  const rest = only(op, (matrix) => !takesIntegers(card, matrix));
   return [
-    ...(blocks.count > 0 ? projectBlocks(blocks, input, scratch, null) : []),
-    ...projectFloats(only(op, isFloat), scratch),
+    ...(blocks.count > 0 ? projectInIntegers(blocks, input, scratch, null) : []),
+    ...projectInBf16(rest, scratch),
   ];
 }
 
-export function projectAndAdd(op: Operations["ProjectAdd"], scratch: Arena): KernelCall[] {
+export function projectAndAdd(
+  op: Operations["ProjectAdd"],
+  scratch: Arena,
+  card: Card,
+): KernelCall[] {
   const { x, matrix, residual, tokens } = op;
   const product = { x, matrices: [matrix], outs: [], count: 1, tokens };
-  if (!isFloat(matrix)) return projectBlocks(product, floatsOnly(x), scratch, residual);
+  if (takesIntegers(card, matrix))
+    return projectInIntegers(product, floatsOnly(x), scratch, residual);
   const y = scratch.tensor(tokens, matrix.rows);
   return [
-    ...projectFloats({ ...product, outs: [y] }, scratch),
+    ...projectInBf16({ ...product, outs: [y] }, scratch),
     {
       kernel: "rows/add_rows",
       args: { y, residual, width: y.width },

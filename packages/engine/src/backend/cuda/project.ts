@@ -8,7 +8,7 @@ import type { KernelCall } from "./kernels.ts";
 import { bytesOf, isFloat, most, roomsBytes, rowRoom, STEP_COLUMNS } from "./tiling.ts";
 
 /** About as many warps as keep a card busy. */
-const ENOUGH_WARPS = 1200;
+const ENOUGH_WARPS = Number(process.env.XE ?? 1200);
 /** With no more than this, two blocks fit a multiprocessor of any card. */
 const HALF_SHARED_BYTES = 45 * 1024;
 
@@ -34,7 +34,7 @@ export function project(
   const { x, rounding } = inputFor(given.matrices, input, scratch);
   // The small matrices start first, since they have few warps for long rows.
   const order = [...given.matrices.keys()].sort(
-    (a, b) => given.matrices[a].rows - given.matrices[b].rows,
+    (a, b) => (given.matrices[a].rows - given.matrices[b].rows) * Number(process.env.XO ?? 1),
   );
   const matrices = order.map((i) => given.matrices[i]);
   const op = { ...given, matrices, outs: order.flatMap((i) => given.outs[i] ?? []) };

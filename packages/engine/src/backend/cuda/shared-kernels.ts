@@ -2,9 +2,10 @@
 
 import type { Arena } from "../../ops/memory.ts";
 import { BUCKETS } from "../../ops/native.gen.ts";
-import type { Operations } from "../../ops/operations.ts";
+import type { Operations, PictureOperations } from "../../ops/operations.ts";
 import type { Activations } from "./activations.ts";
 import { threadEach, type KernelCall, type Lowering } from "./kernels.ts";
+import { pictureLowerings } from "./pictures.ts";
 import { remember } from "./transfers.ts";
 
 function ngramMix(op: Operations["NgramMix"], scratch: Arena): KernelCall[] {
@@ -24,11 +25,19 @@ export const norm = (op: Operations["Norm"], out: Activations): KernelCall[] => 
 ];
 
 type SharedOperation =
-  "Embed" | "Gate" | "Pick" | "NgramMix" | "Remember" | "DraftInput" | "Candidates";
+  | "Embed"
+  | "Gate"
+  | "Pick"
+  | "NgramMix"
+  | "Remember"
+  | "DraftInput"
+  | "Candidates"
+  | keyof PictureOperations;
 
 export function sharedLowerings(scratch: Arena): { [Name in SharedOperation]: Lowering<Name> } {
   const blocks = (...grid: KernelCall["grid"]) => ({ grid, threads: 256 });
   return {
+    ...pictureLowerings(scratch),
     Embed(args) {
       const runs = args.table.rows * Math.ceil(args.table.columns / 16);
       return [{ kernel: "convert/embed", args, ...threadEach(runs) }];

@@ -16,7 +16,11 @@ export function spreadOut(calls: readonly KernelCall[], card: Card): KernelCall[
     const blocks = call.grid.reduce<number>((product, side) => product * (side ?? 1), 1);
     const fills = blocks > card.multiprocessors / 2 && blocks <= card.multiprocessors;
     const fits = Math.max(bytesOf(spread.at(-1)), bytesOf(calls[i + 1])) + RESERVE_BYTES <= half;
-    spread.push(fills && fits ? { ...call, sharedBytes: Math.max(bytesOf(call), half) } : call);
+    spread.push(
+      !process.env.XS && fills && fits
+        ? { ...call, sharedBytes: Math.max(bytesOf(call), half) }
+        : call,
+    );
   }
   return spread;
 }

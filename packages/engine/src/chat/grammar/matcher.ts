@@ -5,7 +5,7 @@ import { createRequire } from "node:module";
 import type * as XGrammar from "@mlc-ai/web-xgrammar";
 import { EngineError } from "../../errors.ts";
 import { spellByte } from "./ebnf.ts";
-import { Recent } from "./recent.ts";
+import { Recent } from "../../recent.ts";
 
 const END = 256;
 /** Characters of grammar text whose compiled forms are kept. */

@@ -8,7 +8,7 @@ import { type CallForm, prepareParameters, prepareReply } from "../schema/prepar
 import { Validator } from "../schema/validator.ts";
 import { translateGbnf } from "./gbnf.ts";
 import { Matcher } from "./matcher.ts";
-import { Recent } from "./recent.ts";
+import { Recent } from "../../recent.ts";
 
 const loading = Matcher.load();
 const validators = new Recent<Validator>(2 ** 21);

@@ -3,7 +3,7 @@
 
 import { EngineError } from "../../errors.ts";
 import type { JsonSchema, Tool } from "../conversation.ts";
-import { Recent } from "../grammar/recent.ts";
+import { Recent } from "../../recent.ts";
 import { GrammarThread } from "../grammar/threads.ts";
 import type { CallForm, Parameters } from "../schema/prepare.ts";
 

@@ -15,6 +15,8 @@ export interface Architecture {
   build(weights: Weights, draft?: Weights): Model;
   /** Whether it can run a draft block. */
   readonly drafts?: true;
+  /** Whether it takes the rows of Qwen's picture encoder. */
+  readonly seesPictures?: true;
   /** What its makers advise. A file's own values replace `usual`, but not `thinkingOff`. */
   readonly sampling: { readonly usual: SamplingCard; readonly thinkingOff?: SamplingCard };
 }

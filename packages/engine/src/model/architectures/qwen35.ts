@@ -35,5 +35,6 @@ export const QWEN35_SAMPLING: Architecture["sampling"] = {
 
 export const qwen35: Architecture = {
   build: (weights) => hybrid(weights, { gate: "silu" }),
+  seesPictures: true,
   sampling: QWEN35_SAMPLING,
 };

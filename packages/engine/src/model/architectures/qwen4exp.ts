@@ -86,4 +86,9 @@ function build(weights: Weights, draftFile?: Weights): Model {
   };
 }
 
-export const qwen4exp: Architecture = { build, drafts: true, sampling: QWEN35_SAMPLING };
+export const qwen4exp: Architecture = {
+  build,
+  drafts: true,
+  seesPictures: true,
+  sampling: QWEN35_SAMPLING,
+};

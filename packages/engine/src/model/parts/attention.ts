@@ -25,6 +25,9 @@ function blockIndexer(
   meta.check(budget > 0, "the indexer's budget is less than one block");
   meta.check(2 * rope.pairs <= width, "RoPE does not fit an indexer head");
   meta.support(width % 16 === 0, "an indexer width that is no multiple of 16");
+  blueprint.blockSizes.add(ratio);
+  const agree = blueprint.blockSizes.size === 1 || !blueprint.seesPictures;
+  meta.support(agree, "reading pictures with indexer blocks of several sizes", "use --mmproj off");
   const maxBlocks = Math.ceil(blueprint.contextLength / ratio);
   return {
     toQ: weights.matrix("indexer.q_proj", widthOf(meta), heads * width),

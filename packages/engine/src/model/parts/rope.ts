@@ -49,5 +49,9 @@ export function rotaryPositions({ meta, blueprint }: Weights, { adjacent = false
   // Slower turns flatten the attention, which YaRN makes up for.
   const sharpening = isYarn ? 1 + 0.1 * Math.log(factor) : 1;
   const magnitude = sharpening * meta.positive("rope.scaling.attn_factor", 1);
-  return { frequencies: blueprint.vector(pairs, frequencies), pairs, adjacent, magnitude };
+  const [, rowPairs = 0, columnPairs = 0] = blueprint.seesPictures
+    ? meta.integers("rope.dimension_sections", 3).map(Number)
+    : [];
+  const stored = blueprint.vector(pairs, frequencies);
+  return { frequencies: stored, pairs, adjacent, magnitude, rowPairs, columnPairs };
 }

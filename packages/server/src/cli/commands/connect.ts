@@ -20,6 +20,7 @@ interface Served {
   url: string;
   model: string;
   context: number;
+  seesPictures: boolean;
   hasKey: boolean;
 }
 
@@ -30,13 +31,14 @@ const PATIENCE_MILLISECONDS = 10_000;
 const CLIENTS = {
   opencode: {
     where: "Put this in opencode.json, in the project or in ~/.config/opencode/.",
-    settings({ url, model, context, hasKey }: Served): string {
+    settings({ url, model, context, seesPictures, hasKey }: Served): string {
       // opencode keeps the output's room free, and compacts when the rest is full.
       const limit = { context, output: Math.min(32_000, Math.floor(context / 4)) };
+      const modalities = seesPictures ? { input: ["text", "image"], output: ["text"] } : undefined;
       const moraine = {
         npm: "@ai-sdk/openai-compatible",
         options: { baseURL: `${url}/v1`, ...(hasKey && { apiKey: `{env:${KEY_VARIABLE}}` }) },
-        models: { local: { name: model, reasoning: true, limit } },
+        models: { local: { name: model, reasoning: true, limit, modalities } },
       };
       return JSON.stringify({ model: "moraine/local", provider: { moraine } }, undefined, 2);
     },
@@ -67,7 +69,15 @@ const CLIENTS = {
 };
 
 const Models = z.object({
-  data: z.array(z.object({ id: z.string(), context_length: z.int().positive() })).min(1),
+  data: z
+    .array(
+      z.object({
+        id: z.string(),
+        context_length: z.int().positive(),
+        input_modalities: z.array(z.string()).default([]),
+      }),
+    )
+    .min(1),
 });
 const Refusal = z.object({ error: z.object({ message: z.string() }) });
 
@@ -112,5 +122,12 @@ async function askServer(url: string, apiKey: string | undefined): Promise<Serve
   const refusal = Refusal.safeParse(body).data;
   if (refusal) fail(`answers: ${JSON.stringify(refusal.error.message)}`);
   const [model] = Models.safeParse(body).data?.data ?? fail("is not a Moraine server");
-  return { url, model: model.id, context: model.context_length, hasKey: Boolean(apiKey) };
+  const seesPictures = model.input_modalities.includes("image");
+  return {
+    url,
+    model: model.id,
+    context: model.context_length,
+    seesPictures,
+    hasKey: Boolean(apiKey),
+  };
 }

@@ -1,6 +1,6 @@
 // `moraine pull`, `list` and `rm`: the downloaded models.
 
-import { Command } from "commander";
+import { Command, Option } from "commander";
 import { formatSize } from "../../pull/errors.ts";
 import { pullModel } from "../../pull/pull.ts";
 import { defaultFolder, removeModel, storedModels } from "../../pull/store.ts";
@@ -13,6 +13,9 @@ export function pullCommand(terminal: Terminal): Command {
     .description("download a model from Hugging Face, or check and update it")
     .argument("<model>", "OWNER/REPO[:QUANT]")
     .addOption(folderFlag())
+    .addOption(
+      new Option("--mmproj <mode>", "off leaves its image projector").choices(["auto", "off"]),
+    )
     .addHelpText("after", "\nHF_TOKEN opens private and gated models. HF_ENDPOINT names a mirror.")
     .action(async (name: string, flags: ModelFlags) => {
       using interruption = terminal.interruption();

@@ -2,7 +2,8 @@
 
 import { EngineError, type JsonSchema, parseJson } from "@moraine/engine";
 import { type Command, Option } from "commander";
-import { readText } from "../files.ts";
+import { readBytes, readText } from "../files.ts";
+import { repeated } from "../flags.ts";
 import { DEMO_NOTE, load, modelCommand } from "../loading.ts";
 import {
   addReplyFlags,
@@ -17,6 +18,7 @@ import type { Terminal } from "../terminal.ts";
 interface RunFlags extends ReplyFlags {
   prompt?: string;
   promptFile?: string;
+  image?: string[];
   raw?: boolean;
   ignoreEos?: boolean;
   jsonSchema?: string;
@@ -29,8 +31,10 @@ export function runCommand(terminal: Terminal): Command {
     .addOption(
       new Option("-f, --prompt-file <file>", "read the prompt from a file").conflicts("prompt"),
     )
+    .option("--image <file>", "show a picture before the prompt; may be repeated", repeated)
     .addOption(
       new Option("--raw", "continue the text, without the chat template").conflicts([
+        "image",
         "system",
         "think",
         "effort",
@@ -48,19 +52,35 @@ async function run(terminal: Terminal, model: string | undefined, flags: RunFlag
   const prompt = await readPrompt(terminal, flags);
   const jsonSchema =
     flags.jsonSchema === undefined ? undefined : await readSchema(terminal, flags.jsonSchema);
+  const files = await Promise.all((flags.image ?? []).map(readBytes));
+  const images = files.map((data) => ({ type: "image", data }) as const);
+  const content = images.length > 0 ? [...images, { type: "text", text: prompt } as const] : prompt;
   using interruption = terminal.interruption();
   const { signal } = interruption;
   await using engine = await load(terminal, model, flags, { signal, promptCacheGib: 0 });
+  if (images.length > 0 && engine.plan.imageMaxTokens === 0) {
+    throw new EngineError(
+      "unsupported",
+      "--image needs the model's projector; name its mmproj file with --mmproj",
+    );
+  }
 
   const onPromptProgress = terminal.progress("Reading the prompt");
   const options = { ignoreEos: flags.ignoreEos, jsonSchema, signal, onPromptProgress };
   const generation = await (flags.raw
     ? engine.complete({ ...generationOptions(flags), ...options, prompt })
-    : engine.chat({ ...chatRequest(flags, [{ role: "user", content: prompt }]), ...options }));
+    : engine.chat({ ...chatRequest(flags, [{ role: "user", content }]), ...options }));
 
   if (flags.json) {
-    const { content, reasoning, tokens, finishReason, usage, stats } = await generation.reply();
-    return terminal.printJson({ text: content, reasoning, tokens, finishReason, usage, stats });
+    const {
+      content: text,
+      reasoning,
+      tokens,
+      finishReason,
+      usage,
+      stats,
+    } = await generation.reply();
+    return terminal.printJson({ text, reasoning, tokens, finishReason, usage, stats });
   }
   const reply = await showReply(terminal, generation);
   terminal.aside(`[${summary(reply)}]\n${model === undefined ? `${DEMO_NOTE}\n` : ""}`);

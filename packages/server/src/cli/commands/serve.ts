@@ -100,7 +100,7 @@ async function host(
   { signal, report }: { signal: AbortSignal; report: (progress: LoadProgress) => void },
 ): Promise<Engine> {
   const { alias, idleSeconds } = flags;
-  const { path, draft } = await modelPaths(terminal, model, flags, {
+  const { path, ...companions } = await modelPaths(terminal, model, flags, {
     signal,
     onProgress: ({ phase, done, total }) => report({ phase, done, total }),
   });
@@ -116,7 +116,7 @@ async function host(
       report({ phase: "loading", done, total });
     };
     const options = { ...savingOptions(flags), onProgress, ...overrides };
-    return withDefaults(await load(terminal, path, { ...flags, draft }, options), defaults);
+    return withDefaults(await load(terminal, path, { ...flags, ...companions }, options), defaults);
   };
 
   const engine = await loadOnce({ signal });

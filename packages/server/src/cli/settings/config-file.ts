@@ -180,7 +180,7 @@ class ConfigFile {
     }
     const isPath =
       /<(file|folder|dir|path)>$/.test(option.flags) ||
-      (option.name() === "draft" && /[./]/.test(text) && !isHubName(text));
+      (["draft", "mmproj"].includes(option.name()) && /[./]/.test(text) && !isHubName(text));
     return isPath && text !== "-" ? this.#resolve(text) : text;
   }
 

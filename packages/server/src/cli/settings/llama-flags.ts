@@ -12,6 +12,7 @@ const RENAMED: Record<string, string[]> = {
   "--draft": ["-md", "--model-draft"],
   "--idle-seconds": ["--sleep-idle-seconds"],
   "--max-tokens": ["--predict", "--n-predict"],
+  "--mmproj": ["-mm"],
   "--parallel": ["-np"],
   "--repetition-penalty": ["--repeat-penalty"],
   "--seed": ["-s"],
@@ -67,7 +68,7 @@ const NOT_NEEDED: { names: string[]; value?: RegExp; reason: string }[] = [
   { names: ["--jinja"], reason: "the chat template is always used" },
   { names: ["--metrics"], reason: "/metrics is always served" },
   { names: ["--no-context-shift"], reason: "the context is never shifted" },
-  { names: ["--no-mmproj"], reason: "image projectors are never loaded" },
+  { names: ["--no-mmproj-offload"], reason: "the projector takes no VRAM between pictures" },
 ];
 
 const REFUSED: { names: string[]; reason: string }[] = [
@@ -79,7 +80,6 @@ const REFUSED: { names: string[]; reason: string }[] = [
     names: ["-nkvo", "--no-kv-offload"],
     reason: "the KV cache stays on the GPU; --kv q8 shrinks it",
   },
-  { names: ["-mm", "--mmproj"], reason: "Moraine reads only text" },
   { names: ["--lora", "--lora-scaled"], reason: "merge the adapter into the model first" },
   { names: ["--embedding", "--embeddings", "--rerank"], reason: "Moraine only generates text" },
   { names: ["--context-shift"], reason: "a prompt that does not fit is refused, never shortened" },
@@ -121,6 +121,7 @@ export function translateLlamaFlags(
 
     if (own && !own.required) translated.push(word);
     else if (ours) translated.push(...rename(command, name, ours, takeValue()));
+    else if (name === "--no-mmproj") translated.push("--mmproj=off");
     else if (MODEL.includes(name)) translated.push(takeValue());
     else if (REPOSITORY.includes(name)) hub.repository = takeValue();
     else if (REPOSITORY_FILE.includes(name)) hub.file = takeValue();

@@ -1,8 +1,16 @@
 // Anthropic's Messages, as Claude Code speaks it: the request.
 
-import { stringifyJson, type ChatRequest, type Message } from "@moraine/engine";
+import { stringifyJson, type ChatRequest, type ImagePart, type Message } from "@moraine/engine";
 import { z } from "zod";
-import { joinTexts, placeholder, text, textPart } from "../content.ts";
+import {
+  imagePart,
+  joinContent,
+  joinTexts,
+  placeholder,
+  text,
+  textPart,
+  withoutImages,
+} from "../content.ts";
 import {
   effort,
   generationFields,
@@ -18,10 +26,10 @@ import { ToolCatalogue, toolDefinition } from "./tools.ts";
 /** The protocol's smallest budget for thinking. */
 const ROOM_TO_THINK = 1024;
 
-const textBlocks = [
+const contentBlocks = [
   z.object({ type: z.literal("text"), text: z.string() }),
   z.object({
-    type: z.literal("document"),
+    type: z.literal(["document", "image"]),
     source: z.object({ type: z.string(), data: maybe(z.string()) }),
   }),
   z.object({ type: z.literal("tool_reference"), tool_name: z.string() }),
@@ -29,14 +37,14 @@ const textBlocks = [
 
 const block = variants(
   [
-    ...textBlocks,
+    ...contentBlocks,
     z.object({ type: z.literal("thinking"), thinking: z.string() }),
     z.object({ type: z.literal("redacted_thinking") }),
     z.object({ type: z.literal("tool_use"), id: z.string(), name, input: jsonObject }),
     z.object({
       type: z.literal("tool_result"),
       tool_use_id: z.string(),
-      content: maybe(listOf(variants(textBlocks, placeholder), textPart)),
+      content: maybe(listOf(variants(contentBlocks, placeholder), textPart)),
     }),
     z.object({
       type: z.literal(["tool_addition", "tool_removal"]),
@@ -104,25 +112,31 @@ function thinkingOf(body: z.output<typeof schema>): ReturnType<typeof thinkingOp
 
 function toMessages(given: z.output<typeof message>, catalogue: ToolCatalogue): Message[] {
   const { role, content: blocks } = given;
-  const read = (some: readonly Block[] = []) => joinTexts(some.map((b) => textOf(b, catalogue)));
+  const read = (some: readonly Block[] = []) => joinContent(some.map((b) => pieceOf(b, catalogue)));
   const content = read(blocks);
   if (role === "assistant") {
     const reasoning = joinTexts(blocks.map((b) => (b.type === "thinking" ? b.thinking : "")));
     const toolCalls = blocks
       .filter((b) => b.type === "tool_use")
       .map((b) => ({ id: b.id, name: b.name, arguments: stringifyJson(b.input) }));
-    return [{ role, content, reasoning: reasoning || undefined, toolCalls }];
+    return [
+      { role, content: withoutImages(content), reasoning: reasoning || undefined, toolCalls },
+    ];
   }
   const results = blocks
     .filter((b) => b.type === "tool_result")
     .map((b): Message => ({ role: "tool", content: read(b.content), toolCallId: b.tool_use_id }));
-  return content || results.length === 0 ? [...results, { role, content }] : results;
+  const own: Message =
+    role === "user" ? { role, content } : { role, content: withoutImages(content) };
+  return content || results.length === 0 ? [...results, own] : results;
 }
 
-function textOf(given: Block, catalogue: ToolCatalogue): string | undefined {
+function pieceOf(given: Block, catalogue: ToolCatalogue): ImagePart | string | undefined {
   switch (given.type) {
     case "text":
       return given.text;
+    case "image":
+      return imagePart(given.source.data && `data:;base64,${given.source.data}`);
     case "document":
       return given.source.type === "text" ? given.source.data : placeholder(given.type).text;
     case "tool_reference":

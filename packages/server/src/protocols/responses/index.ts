@@ -3,7 +3,7 @@
 import type { AssistantMessage, ChatRequest, Message } from "@moraine/engine";
 import { z } from "zod";
 import { invalidField } from "../../http/api-error.ts";
-import { joinTexts, text } from "../content.ts";
+import { content, joinTexts, text, withoutImages } from "../content.ts";
 import type { Protocol } from "../contract.ts";
 import {
   generationFields,
@@ -36,7 +36,7 @@ const typedItem = variants([
   z.object({
     type: z.literal("message"),
     role: z.enum(["system", "developer", "user", "assistant"]),
-    content: text,
+    content,
   }),
   z.object({ type: z.literal("reasoning"), content: maybe(text), summary: maybe(text) }),
   z.object({ type: z.literal("function_call"), ...call, arguments: z.string() }),
@@ -44,7 +44,7 @@ const typedItem = variants([
   z.object({
     type: z.literal(["function_call_output", "custom_tool_call_output"]),
     call_id: maybe(z.string()),
-    output: text,
+    output: content,
   }),
   z.object({ type: z.literal("additional_tools"), tools: toolList }),
   z.object({ type: z.literal("item_reference") }),
@@ -67,7 +67,7 @@ const schema = generationFields.extend({
   conversation: unsupported(NOT_STORED),
   background: unsupported("this server stores nothing; wait for the reply"),
   instructions: maybe(z.string()),
-  input: listOf(item, (content) => ({ role: "user", content })),
+  input: listOf(item, (words) => ({ role: "user", content: words })),
   tools: maybe(toolList),
   tool_choice: maybe(
     z.union([z.enum(["auto", "none", "required"]), z.object(toolName)], {
@@ -127,7 +127,8 @@ function toMessages(instructions: string | undefined, items: readonly Item[]): M
 function toMessage(given: Item, index: number): Message[] {
   switch (given.type) {
     case "message":
-      return [{ role: given.role, content: given.content }];
+      if (given.role === "user") return [{ role: "user", content: given.content }];
+      return [{ role: given.role, content: withoutImages(given.content) }];
     case "reasoning":
       return [{ role: "assistant", content: "", reasoning: given.content || given.summary }];
     case "function_call":

@@ -19,3 +19,7 @@ export async function paced(
     deadline = performance.now() + SLICE_MILLISECONDS;
   }
 }
+
+export function atOnce(work: Iterable<void>): void {
+  for (const _ of work);
+}

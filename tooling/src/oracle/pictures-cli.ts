@@ -1,0 +1,56 @@
+// `pnpm oracle:pictures`: holds the picture encoder, and the logits after a picture, to llama.cpp.
+
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { RuntimeOptions } from "@moraine/engine";
+import { Command } from "commander";
+import { jsonOptions } from "../bench/harness/command.ts";
+import { runProgram } from "../flags.ts";
+import { buildJudge, judge } from "./mtmd.ts";
+import {
+  look,
+  REAL_CASE,
+  relativeError,
+  sample,
+  TINY_CASES,
+  TOLERANCES,
+  writeTrial,
+} from "./pictures.ts";
+
+const RECORDED = join(import.meta.dirname, "../../../packages/engine/test/pictures/recorded.json");
+
+async function compare({ record, options }: { record?: boolean; options: RuntimeOptions }) {
+  const onGpu = options.device === "cuda";
+  const program = await buildJudge();
+  const folder = await mkdtemp(join(tmpdir(), "moraine-pictures-"));
+  const recorded = [];
+  try {
+    for (const one of [...TINY_CASES, REAL_CASE]) {
+      const trial = await writeTrial(one, folder);
+      const actual = await look(trial, { device: "cpu", kv: onGpu ? "f16" : "f32", ...options });
+      const expected = await judge(program, trial, actual.rows);
+      const errors = (["rows", "logits"] as const).map((kind) =>
+        relativeError(expected[kind], actual[kind]),
+      );
+      const limits = TOLERANCES[one === REAL_CASE || onGpu ? "rounded" : "exact"];
+      const passes = errors[0] < limits.rows && errors[1] < limits.logits;
+      const [rows, logits] = errors.map((error) => error.toExponential(1));
+      console.log(`${passes ? "ok    " : "FAILED"} ${one.name}: rows ${rows}, logits ${logits}`);
+      if (!passes) process.exitCode = 1;
+      const samples = { rows: sample(expected.rows), logits: sample(expected.logits) };
+      recorded.push(`${JSON.stringify(one.name)}: ${JSON.stringify(samples)}`);
+    }
+  } finally {
+    await rm(folder, { recursive: true });
+  }
+  if (record) await writeFile(RECORDED, `{\n${recorded.join(",\n")}\n}\n`);
+}
+
+await runProgram(
+  new Command("oracle:pictures")
+    .description("Print the relative RMS errors from llama.cpp, which the first run builds.")
+    .addOption(jsonOptions())
+    .option("--record", "write samples of llama.cpp's results for the tests")
+    .action(compare),
+);
