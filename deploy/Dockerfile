@@ -7,7 +7,7 @@ COPY --from=node /usr/local /usr/local
 RUN apt-get update && apt-get install -y --no-install-recommends build-essential cmake
 WORKDIR /source
 COPY . .
-RUN CI=true npx -y pnpm@10.34.10 release \
+RUN CI=true npx -y pnpm@10.34.10 release --no-windows \
  && npm install --prefix /opt/moraine --ignore-scripts /source/.cache/release/*.tgz
 
 # The kernels are in the packages and the container runtime brings the driver, so this stage needs

@@ -1,17 +1,12 @@
-# Builds build/Release/engine.node, the CPU kernels, and where nvcc is found the CUDA kernels.
-#
-#   MORAINE_WERROR=1     warnings are errors
-#   MORAINE_SANITIZE=1   the addon runs under ASan and UBSan
-#   MORAINE_CUDA_ARCHS   see cmake/cuda.cmake
+# Builds build/Release/engine.node, the CPU kernels, and with an nvcc the CUDA kernels.
 
 cmake_minimum_required(VERSION 3.21)
 project(engine CXX)
 
+include(../../tooling/config/addon.cmake)
 include(cmake/codebooks.cmake)
 include(cmake/cuda.cmake)
 
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -22,28 +17,21 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 include_directories(${generated})
 
 # A contracted multiply and add would round differently from the GPU: see native/common/exact.h.
-add_compile_options(-O3 -ffp-contract=off -fno-math-errno -Wall -Wextra)
-if("$ENV{MORAINE_WERROR}" STREQUAL "1")
-  add_compile_options(-Werror)
-endif()
-if("$ENV{MORAINE_SANITIZE}" STREQUAL "1")
-  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=address,undefined)
+add_compile_options(-O3 -ffp-contract=off -fno-math-errno)
+if(sanitizers)
+  add_compile_options(${sanitizers} -O1 -g1)
   # See native/cpu/kernels/simd.h.
   set_source_files_properties(native/cpu/kernels/matrix.cc PROPERTIES COMPILE_OPTIONS -fno-inline)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS native/addon/*.cc native/cpu/*.cc)
-add_library(base OBJECT ${sources} ${CMAKE_JS_SRC})
-add_library(engine MODULE)
-set_target_properties(engine PROPERTIES PREFIX "" SUFFIX ".node")
-target_include_directories(base SYSTEM PRIVATE ${CMAKE_JS_INC})
-target_compile_definitions(base PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS
-  NODE_ADDON_API_CPP_EXCEPTIONS_ALL NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
+list(FILTER sources EXCLUDE REGEX "/os_[a-z]+\\.cc$")
+add_library(base OBJECT ${sources} native/cpu/os_${system}.cc)
+target_compile_definitions(base PRIVATE NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
 set_source_files_properties(native/addon/layouts.cc native/cpu/kernels/matrix.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-find_package(Threads REQUIRED)
-target_link_libraries(engine PRIVATE base ${CMAKE_JS_LIB} Threads::Threads)
+  native/cpu/os_windows.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_addon(engine)
+target_link_libraries(engine PRIVATE base)
 
 # The kernels, once for each instruction set. Where several objects hold a copy of some inline
 # function, the linker keeps the first, so the sets are listed from the plainest up.

@@ -14,6 +14,7 @@ namespace {
 
 // Two threads never fault in the same huge page, and the slowest one holds up little.
 constexpr size_t kPieceBytes = os::kHugePageBytes;
+constexpr size_t kSmallestPageBytes = 4096;
 // Copying less than this takes about as long as starting a thread.
 constexpr size_t kBytesPerThread = size_t{1} << 20;
 
@@ -60,8 +61,9 @@ void copy(const std::vector<Copy>& copies, size_t threads, bool background) {
 
 void touch(std::span<char> range, size_t threads) {
   for_each_index((range.size() + kPieceBytes - 1) / kPieceBytes, threads, [&](size_t index) {
-    const auto rest = range.subspan(index * kPieceBytes);
-    os::touch(rest.first(std::min(kPieceBytes, rest.size())));
+    volatile char* bytes = range.data();
+    const size_t end = std::min((index + 1) * kPieceBytes, range.size());
+    for (size_t at = index * kPieceBytes; at < end; at += kSmallestPageBytes) bytes[at] = 0;
   });
 }
 

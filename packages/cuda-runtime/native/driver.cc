@@ -8,9 +8,10 @@ namespace moraine::cuda {
 
 Driver load_driver(const std::string& library) {
   void* handle = os::open_library(library);
+  os::prefer_low_latency();
   const auto find = [&](const char* symbol) {
     if (void* entry = os::find_symbol(handle, symbol)) return entry;
-    throw std::runtime_error(library + " lacks " + symbol + ": install driver 550 or later");
+    throw std::runtime_error(library + " lacks " + symbol + ": install driver 580 or later");
   };
 
   Driver driver;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdio>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -19,7 +20,7 @@ namespace {
 
 struct Mapping {
   Mapping(const std::string& path, bool direct) : file(path, direct), bytes(file.map()) {}
-  ~Mapping() { os::unmap(bytes); }
+  ~Mapping() { os::File::unmap(bytes); }
 
   void check() const {
     if (file.has_changed()) throw std::runtime_error(file.path() + " has changed while in use");
@@ -122,13 +123,14 @@ void copy(char* target, const char* source, size_t bytes) {
 }
 
 const char* copy_urgently(void* target, const void* source, size_t bytes) noexcept {
-  thread_local std::string message;
+  thread_local char message[1024];
   const char* failure = nullptr;
   ++urgent_copies;
   try {
     copy(static_cast<char*>(target), static_cast<const char*>(source), bytes);
   } catch (const std::exception& error) {
-    failure = (message = error.what()).c_str();
+    std::snprintf(message, sizeof message, "%s", error.what());
+    failure = message;
   }
   --urgent_copies;
   return failure;

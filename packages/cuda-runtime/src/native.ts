@@ -88,7 +88,7 @@ let addon: Addon | undefined;
 export function native(): Addon {
   try {
     return (addon ??= createRequire(import.meta.url)(
-      "../build/Release/cuda_runtime.node",
+      `../build/Release/cuda_runtime${process.platform === "win32" ? ".win32" : ""}.node`,
     ) as Addon);
   } catch (cause) {
     throw systemError(cause, "The native addon does not load; `pnpm build` builds it. ");

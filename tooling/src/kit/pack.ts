@@ -49,7 +49,7 @@ function packPackage(folder: string): Buffer {
 function builtFiles(workspace: string): string[] {
   const release = join(workspace, "build", "Release");
   const names = fs.existsSync(release) ? fs.readdirSync(release) : [];
-  const native = names.filter((name) => /\.(node|so|fatbin)$/.test(name));
+  const native = names.filter((name) => /^\w+\.(node|so|fatbin)$/.test(name));
   const folders = [join(workspace, "dist"), join(workspace, "node_modules", ".bin")];
   return [...native.map((name) => join(release, name)), ...folders.filter(fs.existsSync)];
 }

@@ -17,6 +17,8 @@ import { CudaEvent } from "./event.ts";
 import { CudaModule } from "./module.ts";
 import { DriverStream } from "./stream.ts";
 
+const DRIVER = process.platform === "win32" ? "nvcuda.dll" : "libcuda.so.1";
+
 const ATTRIBUTE = {
   multiprocessors: 16,
   timeLimit: 17,
@@ -30,7 +32,7 @@ function openDriver(): Driver {
   const addon = native();
   let driver: Driver;
   try {
-    driver = addon.openDriver(process.env.MORAINE_CUDA_DRIVER || "libcuda.so.1", CudaError);
+    driver = addon.openDriver(process.env.MORAINE_CUDA_DRIVER || DRIVER, CudaError);
   } catch (cause) {
     throw systemError(cause, "Cannot load the NVIDIA driver: ");
   }

@@ -24,6 +24,7 @@ namespace {
 constexpr Result kOutOfMemory = 2, kInvalidImage = 200, kInvalidContext = 201, kNotFound = 500;
 constexpr Result kOutOfResources = 701, kLaunchFailed = 719, kNotInCapture = 900;
 constexpr size_t kTotalBytes = size_t{4} << 30;
+constexpr std::align_val_t kAlignment{256};
 constexpr int kMultiprocessors = 12;
 constexpr size_t kDefaultSharedBytes = 48 * 1024, kMostSharedBytes = 99 * 1024;
 constexpr unsigned kMostBlocksInYAndZ = 65535;
@@ -158,7 +159,7 @@ Result cuMemAlloc_v2(Address* address, size_t bytes) {
   if (bytes == 0) return kInvalidValue;
   if (refused_a_pin || bytes > kTotalBytes - allocated_bytes) return kOutOfMemory;
   allocated_bytes += bytes;
-  void* start = std::memset(std::aligned_alloc(256, (bytes + 255) & -256), kPoison, bytes);
+  void* start = std::memset(operator new(bytes, kAlignment), kPoison, bytes);
   reachable.add({device_address(start), bytes});
   return give(address, device_address(start));
 }
@@ -166,7 +167,7 @@ Result cuMemFree_v2(Address address) {
   const size_t bytes = reachable.remove(address);
   if (bytes == 0) return kInvalidValue;
   allocated_bytes -= bytes;
-  std::free(ram_at(address));
+  operator delete(ram_at(address), kAlignment);
   return kSuccess;
 }
 Result cuMemHostRegister_v2(void* start, size_t bytes, unsigned) {

@@ -1,6 +1,8 @@
 // A fatbin's format is not published, so the toolkit's cuobjdump takes the PTX out of it.
+#ifndef _WIN32
 #include <sys/mman.h>
 #include <unistd.h>
+#endif
 
 #include <cstdio>
 #include <cstring>
@@ -11,6 +13,9 @@ namespace moraine::simulator {
 
 namespace {
 
+#ifdef _WIN32
+std::string dump_ptx(std::string_view) { throw Fault("on Windows, a module must be PTX text"); }
+#else
 std::string dump_ptx(std::string_view fatbin) {
   const int file = memfd_create("fatbin", 0);
   const bool written = write(file, fatbin.data(), fatbin.size()) == std::ssize(fatbin);
@@ -25,6 +30,7 @@ std::string dump_ptx(std::string_view fatbin) {
   if (!pipe || pclose(pipe) != 0) throw Fault("cuobjdump is not in PATH, or has failed");
   return dump;
 }
+#endif
 
 }  // namespace
 

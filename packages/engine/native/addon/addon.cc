@@ -1,6 +1,7 @@
 // The module that src/backend/addon.ts describes.
 
 #include "../cpu/kernels.h"
+#include "../cpu/os.h"
 #include "arguments.h"
 #include "layouts.h"
 #include "pool_object.h"
@@ -30,6 +31,7 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("constants", describeConstants(env));
   exports.Set("formats", listFormats(env));
   exports.Set("instructionSets", listInstructionSets(env));
+  exports.Set("performanceCores", cpu::performanceCores());
   exports.Set("Pool", definePool(env));
   exports.Set("compile", Napi::Function::New<compile>(env, "compile"));
   exports.Set("gather", Napi::Function::New<gather>(env, "gather"));

@@ -81,11 +81,15 @@ interface Addon {
   readonly formats: readonly number[];
   /** The instruction sets that this processor can run, best first; "portable" is last. */
   readonly instructionSets: readonly string[];
+  /** 0 on Linux. */
+  readonly performanceCores: number;
   readonly Pool: new (threads: number, instructionSet: string) => Pool;
   compile(operations: readonly CpuOperation[]): CpuProgram;
   /** On the calling thread, for a few rows. */
   gather(gather: Gather): void;
 }
+
+export const ADDON = process.platform === "win32" ? "engine.win32.node" : "engine.node";
 
 /** The path of a native build product, from the sources or from the bundle, if it was built. */
 export function findBuilt(name: string): string | undefined {
@@ -107,7 +111,7 @@ export function instructionSet(): string {
 
 export function addon(): Addon {
   if (loaded) return loaded;
-  const path = findBuilt("engine.node");
+  const path = findBuilt(ADDON);
   if (!path) throw new Error("the engine's native addon is not built; run `pnpm build`");
   return (loaded = createRequire(import.meta.url)(path) as Addon);
 }

@@ -3,6 +3,7 @@
 import { readFileSync } from "node:fs";
 import { availableParallelism, freemem } from "node:os";
 import { dirname } from "node:path";
+import { addon } from "../backend/addon.ts";
 
 function read(path: string): string {
   try {
@@ -97,6 +98,6 @@ export function defaultThreads(onGpu: boolean): number {
     availableParallelism(),
     cgroupCores(read("/proc/self/cgroup"), "/sys/fs/cgroup"),
   );
-  const cores = performanceCores(allowed, "/sys/devices") || cpus;
+  const cores = performanceCores(allowed, "/sys/devices") || addon().performanceCores || cpus;
   return Math.max(1, Math.floor(Math.min(cores, cpus - (onGpu ? 2 : 0))));
 }

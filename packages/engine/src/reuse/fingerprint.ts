@@ -4,7 +4,7 @@
 import { createHash } from "node:crypto";
 import { readdir, readFile, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { findBuilt } from "../backend/addon.ts";
+import { ADDON, findBuilt } from "../backend/addon.ts";
 
 /** `files` hold the weights. They are too large to read, so any change to a file counts. */
 export async function fingerprintOf(files: readonly string[], settings: unknown): Promise<string> {
@@ -14,8 +14,8 @@ export async function fingerprintOf(files: readonly string[], settings: unknown)
     hash.update(`${size} ${mtimeNs} ${ctimeNs};`);
   }
   // The kernels, and in a bundle this file, which is then all of the engine's code.
-  const built = dirname(findBuilt("engine.node")!);
-  const kernels = (await readdir(built)).filter((name) => /\.(node|fatbin)$/.test(name)).sort();
+  const built = dirname(findBuilt(ADDON)!);
+  const kernels = (await readdir(built)).filter((name) => name === ADDON || name.endsWith(".fatbin")).sort();
   for (const file of [...kernels.map((name) => join(built, name)), new URL(import.meta.url)]) {
     hash.update(await readFile(file));
   }

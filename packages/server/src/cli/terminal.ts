@@ -21,7 +21,7 @@ export class Exit extends Error {
 /** Work that ends sooner never shows a bar. */
 const BAR_DELAY_MILLISECONDS = 300;
 
-const SIGNAL_EXIT_CODES = { SIGHUP: 129, SIGINT: 130, SIGTERM: 143 };
+const SIGNAL_EXIT_CODES = { SIGHUP: 129, SIGINT: 130, SIGTERM: 143, SIGBREAK: 149 };
 
 export class Terminal {
   #bar: SingleBar | undefined;
@@ -84,7 +84,7 @@ export class Terminal {
     this.#bar = undefined;
   }
 
-  /** Until it is disposed, Ctrl-C, SIGTERM or a hang-up aborts its signal. A second signal kills. */
+  /** Until it is disposed, Ctrl-C, Ctrl-Break, SIGTERM or a hang-up aborts its signal. A second signal kills. */
   interruption(): Disposable & { signal: AbortSignal } {
     const controller = new AbortController();
     const listeners = Object.entries(SIGNAL_EXIT_CODES).map(([name, exitCode]) => {

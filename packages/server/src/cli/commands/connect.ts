@@ -28,6 +28,12 @@ interface Served {
 const KEY_VARIABLE = "MORAINE_API_KEY";
 const PATIENCE_MILLISECONDS = 10_000;
 
+/** PowerShell, or a POSIX shell. */
+const SHELL =
+  process.platform === "win32"
+    ? { set: "$env:", variable: (name: string) => `$env:${name}`, evaluate: "moraine connect claude | iex" }
+    : { set: "export ", variable: (name: string) => `"$${name}"`, evaluate: 'eval "$(moraine connect claude)"' };
+
 const CLIENTS = {
   opencode: {
     where: "Put this in opencode.json, in the project or in ~/.config/opencode/.",
@@ -44,15 +50,17 @@ const CLIENTS = {
     },
   },
   claude: {
-    where: 'Run these lines, or eval "$(moraine connect claude)", and then claude.',
+    where: `Run these lines, or ${SHELL.evaluate}, and then claude.`,
     settings: ({ url, context, hasKey }: Served): string =>
-      [
-        `export ANTHROPIC_BASE_URL='${url.replaceAll("'", "%27")}'`,
-        `export ANTHROPIC_AUTH_TOKEN=${hasKey ? `"$${KEY_VARIABLE}"` : "none"}`,
-        "export ANTHROPIC_MODEL=moraine",
-        `export CLAUDE_CODE_MAX_CONTEXT_TOKENS=${context}`,
-        "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
-      ].join("\n"),
+      Object.entries({
+        ANTHROPIC_BASE_URL: `'${url.replaceAll("'", "%27")}'`,
+        ANTHROPIC_AUTH_TOKEN: hasKey ? SHELL.variable(KEY_VARIABLE) : "'none'",
+        ANTHROPIC_MODEL: "'moraine'",
+        CLAUDE_CODE_MAX_CONTEXT_TOKENS: context,
+        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: 1,
+      })
+        .map(([name, value]) => `${SHELL.set}${name}=${value}`)
+        .join("\n"),
   },
   codex: {
     where: "Put this at the top of ~/.codex/config.toml.",

@@ -1,6 +1,7 @@
 // `moraine doctor`: what this build and this machine can do, and what to do about each problem.
 
 import { execFile } from "node:child_process";
+import { release, type } from "node:os";
 import { promisify } from "node:util";
 import { diagnose, type Diagnosis, type GpuDiagnosis } from "@moraine/engine";
 import { Command } from "commander";
@@ -34,7 +35,7 @@ export function doctorCommand(terminal: Terminal): Command {
       const facts = await diagnose({ pinGib, onProgress, signal: interruption.signal });
       const driver = await driverVersion();
       const findings = judge(facts, driver);
-      if (json) terminal.printJson({ ...facts, driver, findings });
+      if (json) terminal.printJson({ system: `${type()} ${release()}`, node: process.version, ...facts, driver, findings });
       else terminal.print(formatFindings(findings));
       if (findings.some(({ verdict }) => verdict === "problem")) throw new Exit(1);
     });
@@ -65,15 +66,15 @@ export function judge({ kernels, cpu, ram, gpu }: Diagnosis, driver?: string): F
       ram.free < EXPERT_BYTES,
       "RAM",
       freeOf(ram),
-      "The experts of Qwen3.8-Flash-Next take 34 GB or more. With less, use --resident-experts " +
-        'or --resident-budget-gib; "moraine plan MODEL" shows what fits.',
+      "The experts of Qwen3.8-Flash-Next take 34 GB or more. With less, some are read from the " +
+        'disk, so keep the model on a fast SSD; "moraine plan MODEL" shows what fits.',
     ),
     ...("error" in gpu ? [judgeAbsentGpu(gpu.error, driver)] : judgeGpu(gpu, driver)),
   ];
 }
 
 function judgeBuild(kernels: string[], gpu: Diagnosis["gpu"]): Finding {
-  const rebuild = `put nvcc on PATH and ${BUILD}, or install release tarballs.`;
+  const rebuild = `${BUILD}, which fetches a CUDA compiler if it needs one.`;
   if (kernels.length === 0) {
     const finding = warnIf(true, "Build", "CPU only", `To use a GPU, ${rebuild}`);
     return "error" in gpu ? finding : { ...finding, verdict: "problem" };
@@ -82,7 +83,7 @@ function judgeBuild(kernels: string[], gpu: Diagnosis["gpu"]): Finding {
   if ("error" in gpu || !gpu.kernelError) return { subject: "Build", found, verdict: "ok" };
   const advice =
     `The driver refuses these kernels: ${gpu.kernelError}. ` +
-    `Kernels from CUDA 13 need driver 580 or later. Update it, or ${rebuild}`;
+    `Install driver 580 or later. If they were built for another card, ${rebuild}`;
   return problem("Build", found, advice);
 }
 

@@ -15,10 +15,8 @@ void readAhead(const void* address, size_t bytes) {
   madvise(reinterpret_cast<void*>(start - start % page), bytes + start % page, MADV_WILLNEED);
 }
 
-void nameThisThread([[maybe_unused]] const char* name) {
-#ifdef __linux__
-  pthread_setname_np(pthread_self(), name);
-#endif
-}
+int performanceCores() { return 0; }
+
+void nameThisThread(const char* name) { pthread_setname_np(pthread_self(), name); }
 
 }  // namespace moraine::cpu

@@ -88,11 +88,6 @@ void unmap(std::span<char> mapping) {
   munmap(mapping.data(), length);
 }
 
-void touch(std::span<char> range) {
-  volatile char* bytes = range.data();
-  for (size_t offset = 0; offset < range.size(); offset += kPageBytes) bytes[offset] = 0;
-}
-
 File::Descriptor::~Descriptor() { close(number); }
 
 File::File(const std::string& path, bool uncached)
@@ -131,6 +126,8 @@ std::span<char> File::map() const {
   fail("Cannot map " + path_);
 }
 
+void File::unmap(std::span<char> mapping) { os::unmap(mapping); }
+
 size_t File::read(std::span<char> target, size_t offset) const {
   size_t done = 0;
   while (done < target.size() && offset + done < size()) {
@@ -153,6 +150,8 @@ void survive_lost_pages(bool (*tolerate)(const char* address)) {
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGBUS, &action, &earlier_action);
 }
+
+void prefer_low_latency() {}
 
 void* open_library(const std::string& name) {
   void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
