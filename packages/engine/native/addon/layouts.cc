@@ -33,7 +33,7 @@ Napi::Object describeConstants(Napi::Env env) {
   SHARE(kMaxWindow), SHARE(kMaxStreams), SHARE(kMaxProjections), SHARE(kPagePositions);
   SHARE(kKvF32), SHARE(kKvF16), SHARE(kKv8), SHARE(kBuckets), SHARE(kBucketDepth), SHARE(kGroup);
   SHARE(kMaxExperts), SHARE(kMaxUsed), SHARE(kMaxRoutes), SHARE(kMaxSpares);
-  SHARE(kMaxSpareBuffers), SHARE(kWindowSplits), SHARE(kProjectWarps), SHARE(kTileSide);
+  SHARE(kMaxSpareBuffers), SHARE(kWindowSplits), SHARE(kTileSide);
   SHARE(kTileBytes), SHARE(kFlashRows), SHARE(kFlashKeys), SHARE(kPreparedTokens);
   SHARE(kPatchHeadWidth), SHARE(kIdentity), SHARE(kTanhGelu), SHARE(kExactGelu);
 #undef SHARE

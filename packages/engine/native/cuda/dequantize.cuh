@@ -11,17 +11,9 @@ template <class Format>
 struct FloatSlice {
   uint4 stored[Format::kBytes / 16];
 
-  FloatSlice() = default;
   SHARED explicit FloatSlice(const void* slice, bool present = true) {
     UNROLL for (int i = 0; i < Format::kBytes / 16; ++i) {
       stored[i] = present ? static_cast<const uint4*>(slice)[i] : uint4{};
-    }
-  }
-
-  /** For weights that no other block reads. */
-  SHARED void readOnce(const void* slice, bool present) {
-    UNROLL for (int i = 0; i < Format::kBytes / 16; ++i) {
-      stored[i] = present ? __ldcs(static_cast<const uint4*>(slice) + i) : uint4{};
     }
   }
 

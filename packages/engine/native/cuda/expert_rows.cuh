@@ -3,7 +3,6 @@
 #pragma once
 
 #include "row_dot.cuh"
-#include "tile_loader.cuh"
 
 namespace moraine {
 
@@ -11,7 +10,9 @@ constexpr int kMostThreads = 256;
 
 SHARED void stage(const TiledPart& part, const Activations& x, int row) {
   withFormat(part.matrix.format, [&]<class Format>(Format) {
-    StagedInput<Format>(part.matrix.columns, part.input_at).stage(x, row);
+    StagedInput<Format, 1>(part.matrix.columns, part.input_at).stageRows(x, [&](int) {
+      return row;
+    });
   });
 }
 
@@ -29,16 +30,15 @@ class Rows {
   SHARED void load(const uint8_t* block) {
     const uint8_t* source = (block ? block + part_.offset : part_.matrix.data) + offset();
     skew_ = skewOf(source);
-    if (count_ <= 0) return;
-    copier_.copy(dynamicShared() + room_, source - skew_, Pieces(skew_, count_ * rowBytes()));
+    if (count_ > 0) loader_.load(dynamicShared() + room_, source, count_ * rowBytes());
+    loader_.close();
   }
 
   /** Waits for the rows, and sends them on to `keep`. Two warps may both write a boundary's piece.
    */
   SHARED void await(uint8_t* keep = nullptr) {
-    if (count_ <= 0) return;
-    copier_.await();
-    if (!keep) return;
+    loader_.await();
+    if (!keep || count_ <= 0) return;
     uint8_t* const line = keep + part_.offset + offset() - skew_;
     Pieces(skew_, count_ * rowBytes()).forEach([&](int i) {
       __stcs(reinterpret_cast<uint4*>(line + i),
@@ -51,13 +51,14 @@ class Rows {
   SHARED void multiply(Take take) const {
     const uint8_t* rows = dynamicShared() + room_ + skew_;
     withFormat(part_.matrix.format, [&]<class Format>(Format) {
-      const StagedInput<Format> input(part_.matrix.columns, part_.input_at);
+      const StagedInput<Format, 1> input(part_.matrix.columns, part_.input_at);
       const Team team{max(kExactLanes<Format>, part_.least_lanes)};
 #pragma unroll 1
       for (int done = 0; done < count_; done += team.rows) {
         const int row = done + team.row;
-        const float result = rowDot(rows + min(row, count_ - 1) * rowBytes(), team, input);
-        if (row < count_ && team.member == 0) take(first_ + row, result);
+        float result[1];
+        rowDot<Format::kParts>(result, rows + min(row, count_ - 1) * rowBytes(), team, input);
+        if (row < count_ && team.member == 0) take(first_ + row, result[0]);
       }
     });
   }
@@ -71,7 +72,7 @@ class Rows {
   const int first_;
   const int count_;
   int skew_ = 0;
-  Copier copier_;
+  Loader<> loader_;
 };
 
 /** A block's entries of silu(gate · x) * (up · x). Its warps take the two matrices in turn. */

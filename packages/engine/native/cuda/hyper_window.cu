@@ -1,189 +1,189 @@
 // HyperMixArgs for a decode window, in two kernels. The norm's division is left for the second,
-// so that the first need not wait for a sum of squares. Both have their weights under way before
-// they wait for their inputs. BF16 has builds of its own, whose warps hold all their weights in
-// registers.
+// so that the first need not wait for a sum of squares. Both are over in a few hundred
+// instructions, so they choose their format's code before they wait.
 
-#include "warp_product.cuh"
+#include "row_dot.cuh"
 
 namespace moraine {
 
-constexpr int kMostThreads = 32 * 2 * kMaxStreams;
+constexpr int kDownThreads = 32 * 12;
+constexpr int kUpThreads = 32 * 16;
+constexpr int kMostUpRows = kUpThreads / 4;
 
-SHARED float* partialOf(const HyperWindowLaunch& a, int token, int stream, int r) {
-  const HyperMixArgs& op = a.op;
-  return a.partials + (token * op.streams + stream) * (op.down.rows + kMaxStreams) + r;
+/** The partials of four streams are neighbours, as are a token's inverses. */
+SHARED float* partialOf(const HyperWindowLaunch& a, int token, unsigned stream, int r) {
+  const unsigned group = token * (kMaxStreams / 4) + stream / 4;
+  return a.partials + 4 * (group * (a.op.down.rows + a.op.inject.rows) + r) + stream % 4;
 }
 
-/** Rounds load(token, column) into shared memory, for block formats. Ends with a barrier. */
-template <class Load>
-SHARED Activations stageRounded(const HyperWindowLaunch& a, int width, int tokens, Load load) {
-  const Activations x{nullptr, dynamicShared() + a.rounded_at, width};
-  const int pieces = ceilDiv(width, 128);
-#pragma unroll 1
-  for (int task = warpId(); task < tokens * pieces; task += warpCount()) {
-    const int t = task / pieces, column = task % pieces * 128 + 4 * laneId();
-    storeRounded(x, t, column, load(t, min(column, width - 4)), column < width);
-  }
-  __syncthreads();
-  return x;
-}
-
-/**
- * A warp's part of one tile, with the inputs load(token, column). prepare(first column, columns)
- * makes those ready.
- */
-template <bool kBf16, class Prepare, class Load>
-SHARED float4 multiplyPart(const HyperWindowLaunch& a, const Matrix& matrix, int first_row,
-                           int part, int parts, Prepare prepare, Load load) {
-  const int tokens = a.op.tokens;
-  float4 sums{};
-  const auto multiply = [&]<class Format>(Format) {
-    const Strip<Format> strip(matrix, first_row, part, parts);
-    if constexpr (Format::kIsFloat) {
-      FloatProduct<Format, kBf16 ? 10 : 4> product(strip);
-      prepare(strip.begin, strip.columns);
-      const int token = min(mmaGroup(), tokens - 1);
-      sums = product.multiply([&](unsigned column) { return load(token, column); });
-    } else {
-      BlockProduct<Format> product(strip, a.rooms);
-      prepare(strip.begin, strip.columns);
-      const Activations x = stageRounded(a, matrix.columns, tokens, load);
-      const bool few = kIsOneOf<Format, Q8_0> && tokens <= 2;
-      sums = few ? product.template multiply<1>(x) : product.template multiply<kMaxWindow / 2>(x);
-    }
-  };
-  if constexpr (kBf16) {
-    multiply(BF16{});
-  } else {
-    withFormat(matrix.format, multiply);
-  }
-  return sums;
+SHARED float* inverseOf(const HyperWindowLaunch& a, int token, int stream) {
+  return a.inverses + token * kMaxStreams + stream;
 }
 
 SHARED void findInverse(const HyperWindowLaunch& a, int token, int c) {
   const HyperMixArgs& op = a.op;
   awaitInputs();
-  const int stream = token * op.streams + c;
-  const float inverse = inverseRms(rowOf(op.residual, stream, op.width), op.width, op.epsilon);
-  if (threadIdx.x == 0) a.inverses[stream] = inverse;
+  if (token >= op.tokens) return;
+  const float* stream = rowOf(op.residual, token * op.streams + c, op.width);
+  const float inverse = inverseRms(stream, op.width, op.epsilon);
+  if (threadIdx.x == 0) *inverseOf(a, token, c) = inverse;
 }
 
 /**
  * partials[t, c, r] = (row r of down, then of inject)_c · (residual[t, c] * norm_c).
- * Grid: (tiles of rows + a block for each token, which finds its inverse; streams).
+ * Grid: (kTokens + groups of rows, token tiles, streams), a warp to a row. The first blocks find
+ * the inverses.
  */
-template <bool kBf16>
+template <int kTokens>
 SHARED void hyperDown(const HyperWindowLaunch& a) {
   const HyperMixArgs& op = a.op;
-  const int c = blockIdx.y;
-  const int down_tiles = ceilDiv(op.down.rows, 16), tiles = down_tiles + (op.inject.rows > 0);
-  if (blockIdx.x >= tiles) return findInverse(a, blockIdx.x - tiles, c);
-  const bool injects = blockIdx.x == down_tiles;
-  Matrix matrix = injects ? op.inject : op.down;
-  matrix.data += c * (matrix.row_bytes / op.streams);
-  matrix.columns = op.width;
-  const int row = injects ? 0 : 16 * blockIdx.x;
-  const float* norm = rowOf(op.norm, c, op.width);
-  const auto residualOf = [&](int t) { return rowOf(op.residual, t * op.streams + c, op.width); };
+  const int first_token = blockIdx.y * kTokens, tokens = min(kTokens, op.tokens - first_token);
+  const int c = blockIdx.z;
+  if (blockIdx.x < kTokens) return findInverse(a, first_token + blockIdx.x, c);
 
-  const auto prepare = [&](unsigned begin, int columns) {
-    warmUp(norm + begin, 4 * columns);
+  const int group = blockIdx.x - kTokens, down_groups = ceilDiv(op.down.rows, a.down_rows);
+  const bool injects = group >= down_groups;
+  const Matrix matrix = injects ? op.inject : op.down;
+  const int row = (injects ? group - down_groups : group) * a.down_rows + warpId();
+  const bool has_row = warpId() < a.down_rows && row < matrix.rows;
+  const int bytes = matrix.row_bytes / op.streams, r = (injects ? op.down.rows : 0) + row;
+  uint8_t* room =
+      dynamicShared() + stagedBytes(matrix, op.width, kTokens) + warpId() * loadedBytes(bytes);
+  Loader loader;
+  const uint8_t* weights = room;
+  if (has_row) weights = loader.load(room, rowOf(matrix, row) + c * bytes, bytes);
+  loader.close();
+  const float* norm = rowOf(op.norm, c, op.width);
+  if (threadIdx.x == 0 && group == 0) prefetch(norm, 4 * op.width);
+  const float* residual = rowOf(op.residual, first_token * op.streams + c, op.width);
+
+  withFormat(matrix.format, [&]<class Format>(Format) {
+    const StagedInput<Format, kTokens> input(op.width);
     awaitInputs();
-#pragma unroll 1
-    for (int t = 0; t < op.tokens; ++t) warmUp(residualOf(t) + begin, 4 * columns);
-  };
-  const float4 sums = multiplyPart<kBf16>(
-      a, matrix, row, warpId(), warpCount(), prepare,
-      [&](int t, unsigned column) { return load4(residualOf(t) + column) * load4(norm + column); });
-  float* room = reinterpret_cast<float*>(dynamicShared() + a.floats_at);
-  joinWarps(sums, room, warpCount(), 1, op.tokens, [&](int t, int r, float total) {
-    if (row + r >= matrix.rows) return;
-    *partialOf(a, t, c, (injects ? op.down.rows : row) + r) = total;
+    input.stage([&](int t, int column) {
+      const float* stream = residual + min(t, tokens - 1) * op.streams * op.width;
+      return load4(stream + column) * load4(norm + column);
+    });
+    __syncthreads();
+    if (!has_row) return;
+    loader.await();
+    float results[kTokens];
+    rowDot(results, weights, Team{32}, input);
+    if (laneId() > 0) return;
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      if (t < tokens) *partialOf(a, first_token + t, c, r) = results[t];
+    }
   });
 }
 
-/** silu(down · N / C), with four floats between the tokens. A thread takes four entries. */
-SHARED void findLow(const HyperWindowLaunch& a, float* low) {
-  const unsigned rank = a.op.down.rows, streams = a.op.streams;
+/** Entry r of (down, then inject) · N, for kTokens tokens. Those past the window's get garbage. */
+template <int kTokens>
+SHARED void joinStreams(float (&sums)[kTokens], const HyperWindowLaunch& a, int first_token,
+                        int r) {
+  UNROLL for (float& sum : sums) sum = 0.0f;
 #pragma unroll 1
-  for (unsigned i = 4 * threadIdx.x; i < a.op.tokens * rank; i += 4 * blockDim.x) {
-    const unsigned token = i / rank;
-    float4 sum{};
-#pragma unroll 4
-    for (int c = 0; c < streams; ++c) {
-      sum = fma4(load4(partialOf(a, token, c, i % rank)), a.inverses[token * streams + c], sum);
+  for (int c = 0; c < a.op.streams; c += 4) {
+    const int left = a.op.streams - c;
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      const float4 terms =
+          load4(partialOf(a, first_token + t, c, r)) * load4(inverseOf(a, first_token + t, c));
+      sums[t] += (terms.x + (left > 1 ? terms.y : 0.0f)) +
+                 ((left > 2 ? terms.z : 0.0f) + (left > 3 ? terms.w : 0.0f));
     }
-    sum = sum * __fdividef(1.0f, streams);
-    store4(low + i + 4 * token, sum * quickSigmoid(sum));
   }
 }
 
-SHARED void findGains(const HyperWindowLaunch& a) {
+SHARED void findGains(const HyperWindowLaunch& a, int first_token, int tokens) {
   const HyperMixArgs& op = a.op;
+  const int token = first_token + threadIdx.x / op.streams, c = threadIdx.x % op.streams;
   awaitInputs();
-  if (threadIdx.x >= op.tokens * op.inject.rows) return;
-  const int token = threadIdx.x / op.streams, c = threadIdx.x % op.streams;
+  if (threadIdx.x >= tokens * op.inject.rows) return;
+  float sum[1];
+  joinStreams(sum, a, token, op.down.rows + c);
+  op.gains[token * op.streams + c] = 2.0f * quickSigmoid(__fdividef(sum[0], op.streams));
+}
+
+/** Stages silu(down · N / C). `share` is 1 / C. */
+template <class Format, int kTokens>
+SHARED void stageLow(const StagedInput<Format, kTokens>& input, const HyperWindowLaunch& a,
+                     int first_token, float share) {
+#pragma unroll 1
+  for (int r = threadIdx.x; r < a.op.down.rows; r += blockDim.x) {
+    float sums[kTokens];
+    joinStreams(sums, a, first_token, r);
+    UNROLL for (int t = 0; t < kTokens; ++t) input.put(t, r, quickSilu(share * sums[t]));
+  }
+}
+
+/** Writes the mean of the streams' `entries` gated entries, from entry `first`. */
+template <int kTokens>
+SHARED void storeMean(const float (&gated)[kTokens][kMostUpRows], const HyperWindowLaunch& a,
+                      int first_token, int first, int entries, float share) {
+  const HyperMixArgs& op = a.op;
+  const int t = warpId() % kTokens, token = first_token + t;
+  const int i = warpId() / kTokens * 32 + laneId();
+  if (token >= op.tokens || i >= min(entries, op.width - first)) return;
   float sum = 0.0f;
 #pragma unroll 4
-  for (int from = 0; from < op.streams; ++from) {
-    const float partial = *partialOf(a, token, from, op.down.rows + c);
-    sum = fmaf(partial, a.inverses[token * op.streams + from], sum);
-  }
-  op.gains[threadIdx.x] = 2.0f * quickSigmoid(__fdividef(sum, op.streams));
+  for (int c = 0; c < op.streams; ++c) sum += gated[t][c * entries + i];
+  storeActivation(a.out, token, first + i, share * sum);
 }
 
 /**
- * out[t, i] and the gains. Grid: groups of 32 entries i, and a last block that finds the gains.
- * Each stream has two warps, which take the rows of `up` for 16 entries each.
+ * out[t, i] and the gains. Grid: (1 + groups of entries i, token tiles). The first block finds the
+ * gains. In the others, a warp takes the rows of `up` for some entries of one stream.
  */
-template <bool kBf16>
+template <int kTokens>
 SHARED void hyperUp(const HyperWindowLaunch& a) {
-  __shared__ float gated[kMaxStreams][kMaxWindow][kGroup + 1];
+  __shared__ float gated[kTokens][kMostUpRows];
   releaseEarly();
   const HyperMixArgs& op = a.op;
-  if (blockIdx.x == gridDim.x - 1) return findGains(a);
-  const int first = kGroup * blockIdx.x, c = warpId() / 2, offset = warpId() % 2 * 16;
-  const int row = c * op.width + first + offset, rank = op.up.columns;
-  float* const low = reinterpret_cast<float*>(dynamicShared() + a.floats_at);
+  const int first_token = blockIdx.y * kTokens, tokens = min(kTokens, op.tokens - first_token);
+  if (blockIdx.x == 0) return findGains(a, first_token, tokens);
 
-  // A lane ends up with two entries of two tokens. It fetches their N while the others multiply.
-  const auto entryOf = [&](int i) { return offset + i / 2 * 8 + mmaGroup(); };
-  const auto tokenOf = [&](int i) { return 2 * mmaPlace() + i % 2; };
-  const auto columnOf = [&](int i) { return c * op.width + min(first + entryOf(i), op.width - 1); };
-  const float gains[2] = {op.norm[columnOf(0)], op.norm[columnOf(2)]};
-  float values[4], inverses[2];
-  const auto prepare = [&](unsigned, int) {
+  const Team team{a.up_lanes};
+  const int rank = op.down.rows, row_bytes = op.up.row_bytes, warp_rows = team.rows;
+  const int entries = warpCount() / op.streams * warp_rows, first = (blockIdx.x - 1) * entries;
+  const int c = warpId() % op.streams, offset = warpId() / op.streams * warp_rows;
+  const int rows = offset < entries ? min(warp_rows, op.width - first - offset) : 0;
+  const int first_row = c * op.width + first + offset, own = min(int(team.row), rows - 1);
+  const int row = rows > 0 ? first_row + own : 0;
+  uint8_t* room = dynamicShared() + stagedBytes(op.up, rank, kTokens) +
+                  warpId() * loadedBytes(warp_rows * row_bytes);
+  Loader loader;
+  const uint8_t* weights = room;
+  if (rows > 0)
+    weights = loader.load(room, rowOf(op.up, first_row), rows * row_bytes) + own * row_bytes;
+  loader.close();
+  const float gain = op.norm[row], share = 1.0f / op.streams;
+
+  withFormat(op.up.format, [&]<class Format>(Format) {
+    const StagedInput<Format, kTokens> input(rank);
     awaitInputs();
-    UNROLL for (int i = 0; i < 4; ++i) {
-      const int token = min(tokenOf(i), op.tokens - 1);
-      values[i] = op.residual[token * op.streams * op.width + columnOf(i)];
-      inverses[i % 2] = a.inverses[token * op.streams + c];
+    float values[kTokens], inverses[kTokens];
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      values[t] = op.residual[(first_token + min(t, tokens - 1)) * op.streams * op.width + row];
+      inverses[t] = *inverseOf(a, first_token + t, c);
     }
-    findLow(a, low);
+    stageLow(input, a, first_token, share);
     __syncthreads();
-  };
-  const float4 sums =
-      quickSigmoid(multiplyPart<kBf16>(a, op.up, row, 0, 1, prepare, [&](int t, unsigned column) {
-        return load4(low + t * (rank + 4) + column);
-      }));
-
-  const float gates[4] = {sums.x, sums.y, sums.z, sums.w};
-  UNROLL for (int i = 0; i < 4; ++i) {
-    gated[c][tokenOf(i)][entryOf(i)] = gates[i] * (values[i] * inverses[i % 2] * gains[i / 2]);
-  }
-  __syncthreads();
-  for (int t = warpId(); t < op.tokens; t += warpCount()) {
-    float sum = 0.0f;
-#pragma unroll 4
-    for (int stream = 0; stream < op.streams; ++stream) sum += gated[stream][t][laneId()];
-    const int entry = first + laneId();
-    storeActivation(a.out, t, entry, __fdividef(sum, op.streams), entry < op.width);
-  }
+    if (rows > 0) {
+      loader.await();
+      float results[kTokens];
+      rowDot(results, weights, team, input);
+      UNROLL for (int t = 0; t < kTokens; ++t) {
+        const float entry = quickSigmoid(results[t]) * (values[t] * inverses[t] * gain);
+        if (team.member == 0) gated[t][c * entries + offset + team.row] = entry;
+      }
+    }
+    __syncthreads();
+    storeMean(gated, a, first_token, first, entries, share);
+  });
 }
 
-KERNEL(hyper_down, HyperWindowLaunch, kMostThreads, 1) { hyperDown<false>(a); }
-KERNEL(hyper_down_bf16, HyperWindowLaunch, kMostThreads, 1) { hyperDown<true>(a); }
-KERNEL(hyper_up, HyperWindowLaunch, kMostThreads, 1) { hyperUp<false>(a); }
-KERNEL(hyper_up_bf16, HyperWindowLaunch, kMostThreads, 1) { hyperUp<true>(a); }
+KERNEL(hyper_down_1, HyperWindowLaunch, kDownThreads, 3) { hyperDown<1>(a); }
+KERNEL(hyper_down_4, HyperWindowLaunch, kDownThreads, 2) { hyperDown<4>(a); }
+KERNEL(hyper_up_1, HyperWindowLaunch, kUpThreads, 3) { hyperUp<1>(a); }
+KERNEL(hyper_up_4, HyperWindowLaunch, kUpThreads, 2) { hyperUp<4>(a); }
 
 }  // namespace moraine

@@ -46,22 +46,17 @@ REFLECT(NormLaunch, op, out);
 
 // Decode windows
 
-/** A warp has room for one or two steps of 16 rows, which lie so many bytes apart. */
-struct WarpRooms {
-  int32_t row_bytes;
-  int32_t steps;
-};
-REFLECT(WarpRooms, row_bytes, steps);
-
-constexpr int kProjectWarps = 8;
-
-/** How a matrix is dealt out: 2^part_bits warps share the columns of each tile. */
+/** How a matrix is dealt out: `lanes` threads to a row, and `warps` of each of its blocks. */
 struct RowTiling {
+  uint32_t lanes;
+  int32_t warps;
   int32_t first_block;
-  uint32_t part_bits;
-  WarpRooms rooms;
+  int32_t blocks;
+  int32_t depth;       // how many passes a warp has room for: one or two
+  int32_t early;       // how many passes a block loads before the previous kernel has ended
+  int32_t pass_bytes;  // its rows, or of a single row those columns that the launch multiplies
 };
-REFLECT(RowTiling, first_block, part_bits, rooms);
+REFLECT(RowTiling, lanes, warps, first_block, blocks, depth, early, pass_bytes);
 
 struct ProjectLaunch {
   ProjectArgs op;
@@ -79,14 +74,13 @@ REFLECT(DeltaWindowLaunch, op, out);
 
 struct HyperWindowLaunch {
   HyperMixArgs op;
-  float* partials;  // [tokens, streams, down.rows + kMaxStreams], before the norm's division
-  float* inverses;  // [tokens, streams], one over each stream's RMS
+  float* partials;  // for kMaxWindow tokens and kMaxStreams streams, before the norm's division
+  float* inverses;  // [kMaxWindow, kMaxStreams], one over each stream's RMS
   Activations out;
-  WarpRooms rooms;
-  int32_t rounded_at;  // in shared memory, as is the next
-  int32_t floats_at;
+  int32_t down_rows;  // to a block
+  uint32_t up_lanes;
 };
-REFLECT(HyperWindowLaunch, op, partials, inverses, out, rooms, rounded_at, floats_at);
+REFLECT(HyperWindowLaunch, op, partials, inverses, out, down_rows, up_lanes);
 
 /** A route has no `source` if it runs on the CPU, or if an earlier one fetches its expert. */
 struct RouteJob {

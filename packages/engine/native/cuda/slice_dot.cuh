@@ -1,14 +1,18 @@
-// A slice's codes, and their integer dot products with rounded inputs. The decoders serve every
-// format; the hot ones are tuned here to take fewer logic instructions, which bound a decode
-// window. Whatever of a slice goes unused is never computed.
+// A slice's integer dot products with rounded inputs. The decoders serve every format; the hot ones
+// are tuned here to take fewer logic instructions, which bound a decode window. What a method
+// computes from the weights alone, the compiler shares among the tokens.
 //
-// codes(part) are kOffset too large, and dot(part, x, sum) adds their product with x to `sum`. If
-// kIsCrossed, x has a run's 4 × 4 codes transposed.
+// dot(part, x, sum) adds to `sum` the product with codes that are kOffset too large. If kIsCrossed,
+// x has a run's 4 × 4 codes transposed.
 #pragma once
 
 #include "../common/formats.h"
 
 namespace moraine {
+
+/** Whether each pair of parts makes up a group, under one scale and with no minimum. */
+template <class Format>
+constexpr bool kScalesGroups = !kScalesRuns<Format> && !Format::kHasMin;
 
 SHARED int dotSigned(const Words& codes, uint4 x, int sum) {
   const uint32_t inputs[4] = {x.x, x.y, x.z, x.w};
@@ -16,9 +20,10 @@ SHARED int dotSigned(const Words& codes, uint4 x, int sum) {
   return sum;
 }
 
-/** With the field of kBits bits at `shift`. It moves the sum rather than the four words. */
-template <int kBits>
+/** With the field of kBits bits at `shift`. One token moves the sum rather than the four words. */
+template <int kBits, int kTokens>
 SHARED int dotField(const Words& bytes, int shift, uint4 x, int sum) {
+  if (kTokens > 1) return dotSigned(field<kBits>(bytes, shift), x, sum);
   const uint32_t inputs[4] = {x.x, x.y, x.z, x.w}, mask = ((1 << kBits) - 1) * kEachByte << shift;
   int moved = 0;
   UNROLL for (int i = 0; i < 4; ++i) {
@@ -48,6 +53,7 @@ struct SliceForm {
   static constexpr bool kIsCrossed = kCrossed;
 };
 
+/** Whatever of a decoded run goes unused is never computed. */
 template <class Format>
 struct DecodedSlice : SliceForm<> {
   const uint8_t* block;
@@ -59,39 +65,39 @@ struct DecodedSlice : SliceForm<> {
   }
   SHARED float scale(int part) const { return runs[part].scale; }
   SHARED float min(int part) const { return runs[part].min; }
-  SHARED Words codes(int part) const { return runs[part].codes; }
   SHARED int dot(int part, uint4 x, int sum) const { return dotSigned(runs[part].codes, x, sum); }
 };
 
-template <class Format>
+template <class Format, int kTokens>
 struct Slice : DecodedSlice<Format> {
   using DecodedSlice<Format>::DecodedSlice;
 };
 
 template <>
-struct Slice<Q4_K> : DecodedSlice<Q4_K> {
+struct Slice<Q4_K, 1> : DecodedSlice<Q4_K> {
   using DecodedSlice::DecodedSlice;
 
   SHARED int dot(int part, uint4 x, int sum) const {
-    return dotField<4>(loadWords<16>(block + 16 + 16 * slice), 4 * part, x, sum);
+    return dotField<4, 1>(loadWords<16>(block + 16 + 16 * slice), 4 * part, x, sum);
   }
 };
 
+/** For several tokens it is cheaper to join the fifth bits to the nibbles. */
 template <>
-struct Slice<Q5_K> : DecodedSlice<Q5_K> {
+struct Slice<Q5_K, 1> : DecodedSlice<Q5_K> {
   using DecodedSlice::DecodedSlice;
 
   SHARED int dot(int part, uint4 x, int sum) const {
     const Words nibbles = loadWords<16>(block + 48 + 16 * slice);
     const Words fifths = loadWords<16>(block + 16 + slice % 2 * 16);
-    return dotField<4>(nibbles, 4 * part, x, sum) +
-           16 * dotField<1>(fifths, (slice & 6) + part, x, 0);
+    return dotField<4, 1>(nibbles, 4 * part, x, sum) +
+           16 * dotField<1, 1>(fifths, (slice & 6) + part, x, 0);
   }
 };
 
 /** With crossed inputs, the codes at one shift of every byte meet one word. */
-template <>
-struct Slice<Q2_0> : SliceForm<1, true> {
+template <int kTokens>
+struct Slice<Q2_0, kTokens> : SliceForm<1, true> {
   StoredBlock block;
 
   SHARED Slice(StoredBlock block, int) : block(block) {}
@@ -101,6 +107,10 @@ struct Slice<Q2_0> : SliceForm<1, true> {
     const uint32_t bits =
         pickBytes(block.words()[part], block.words()[part + 1], block.skew ? 0x7654 : 0x5432);
     constexpr uint32_t kEven = 0x03030303, kOdd = kEven << 2;
+    if (kTokens > 1) {
+      return dotSigned({{bits & kEven, bits >> 2 & kEven, bits >> 4 & kEven, bits >> 6 & kEven}}, x,
+                       sum);
+    }
     // The odd codes are not moved, so they count four times.
     const auto pair = [&](uint32_t mask, uint32_t low, uint32_t high, int start) {
       return __dp4a(int(bits >> 4 & mask), int(high), __dp4a(int(bits & mask), int(low), start));
@@ -109,8 +119,8 @@ struct Slice<Q2_0> : SliceForm<1, true> {
   }
 };
 
-template <>
-struct Slice<Q3_K> : SliceForm<4> {
+template <int kTokens>
+struct Slice<Q3_K, kTokens> : SliceForm<4> {
   Words nibbles[2];  // the codes of parts 0 and 2, then of 1 and 3
   uint32_t scales;   // a byte for each part
   float d;
@@ -134,16 +144,14 @@ struct Slice<Q3_K> : SliceForm<4> {
     return d * (floatFromBits(pickBytes(scales, 0x4b000000, 0x7440 + part)) - (0x1p23f + 32));
   }
 
-  SHARED Words codes(int part) const { return field<4>(nibbles[part % 2], part / 2 * 4); }
-
   SHARED int dot(int part, uint4 x, int sum) const {
-    return dotField<4>(nibbles[part % 2], part / 2 * 4, x, sum);
+    return dotField<4, kTokens>(nibbles[part % 2], part / 2 * 4, x, sum);
   }
 };
 
-template <>
-struct Slice<Q6_K> : SliceForm<32> {
-  Words sixes[4];
+template <int kTokens>
+struct Slice<Q6_K, kTokens> : SliceForm<32> {
+  Words codes[4];
   float scales[4];
 
   SHARED Slice(StoredBlock block, int slice) {
@@ -153,7 +161,7 @@ struct Slice<Q6_K> : SliceForm<32> {
         const uint32_t low = block.word(16 * half + 4 * side + part % 2 * 8 + i) >> part / 2 * 4;
         const uint32_t pairs = block.word(32 + 4 * slice + i);
         const uint32_t high = part < 3 ? pairs << (4 - 2 * part) : pairs >> 2;
-        sixes[part].at[i] = (low & 0x0f0f0f0f) | (high & 0x30303030);
+        codes[part].at[i] = (low & 0x0f0f0f0f) | (high & 0x30303030);
       }
       scales[part] =
           block.half(52) * static_cast<int8_t>(block.start[192 + 8 * half + side + 2 * part]);
@@ -161,8 +169,7 @@ struct Slice<Q6_K> : SliceForm<32> {
   }
 
   SHARED float scale(int part) const { return scales[part]; }
-  SHARED Words codes(int part) const { return sixes[part]; }
-  SHARED int dot(int part, uint4 x, int sum) const { return dotSigned(sixes[part], x, sum); }
+  SHARED int dot(int part, uint4 x, int sum) const { return dotSigned(codes[part], x, sum); }
 };
 
 }  // namespace moraine

@@ -83,58 +83,9 @@ SHARED void copyAsync(void* target, const void* source, bool present = true) {
                "l"(source), "r"(present ? 16 : 0));
 }
 
-/** For weights that a window reads once: they must not push code and activations out of L2. */
-SHARED uint64_t readOnce() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
-/** The target of copies that are made only to fill a cache. */
-SHARED float* discarded() {
-  __shared__ float words[32];
-  return words + laneId();
-}
-
-/** Where a lane's copies of such weights go. The whole warp makes one. */
-class WeightsTarget {
- public:
-  // With a cache hint, ptxas 13.0 to 13.3 writes an illegal instruction if it can see a part of the
-  // address that all lanes share. The shuffle hides that.
-  SHARED explicit WeightsTarget(const void* shared)
-      : address_(__shfl_sync(kAllLanes, sharedAddress(shared), laneId())) {}
-
-  /** 16 bytes. Unlike a branch, this lets neighbouring copies share their addresses. */
-  SHARED void copyIf(bool wanted, int offset, const uint8_t* weights) const {
-    asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %2, 0;"
-        "@p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, 16, %3; }" ::"r"(address_ +
-                                                                                      offset),
-        "l"(weights + offset), "r"(int{wanted}), "l"(readOnce()));
-  }
-
-  /** Copies a word, and so brings its line of 128 bytes into L2. */
-  SHARED void touchLine(const uint8_t* weights) const {
-    asm volatile(
-        "cp.async.ca.shared.global.L2::cache_hint.L2::128B [%0], [%1], 4, 4, %2;" ::"r"(address_),
-        "l"(weights), "l"(readOnce()));
-  }
-
- private:
-  const uint32_t address_;
-};
-
 SHARED void copyAsyncFloat(float* target, const float* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(sharedAddress(target)),
                "l"(source));
-}
-
-/** A warp brings a range into L1, so that the loads of a loop do not each wait for L2. */
-SHARED void warmUp(const void* data, int bytes) {
-#pragma unroll 1
-  for (int i = 8 * laneId(); 4 * i < bytes; i += 8 * 32) {
-    copyAsyncFloat(discarded(), static_cast<const float*>(data) + i);
-  }
 }
 
 SHARED void closeCopyGroup() { asm volatile("cp.async.commit_group;"); }

@@ -1,12 +1,12 @@
 // Brings a warp's weights from VRAM or pinned RAM to shared memory in the background. All lanes
-// make the same calls: one `copy`, from and to the start of a line, and then `await`.
+// make the same calls: a batch is any loads and then `close`; `await` waits for the oldest batch.
 #pragma once
 
 #include "threads.cuh"
 
 namespace moraine {
 
-constexpr int kMaxLoadingWarps = 8;
+constexpr int kMaxLoadingWarps = 16;
 
 /**
  * Bytes keep their place within a line of 128 when they are copied. Otherwise a line is asked for
@@ -37,15 +37,17 @@ struct Pieces {
 #if __CUDA_ARCH__ < 900
 
 /** The warp's own lanes copy. */
+template <int kDepth>
 struct Copier {
-  SHARED void copy(uint8_t* shared, const uint8_t* line, Pieces pieces) const {
-    pieces.forEach([&](int i) { copyAsync(shared + i, line + i); });
-    closeCopyGroup();
+  SHARED void close() { closeCopyGroup(); }
+
+  SHARED void await() {
+    awaitOwnCopyGroups<kDepth - 1>();
+    __syncwarp();
   }
 
-  SHARED void await() const {
-    awaitOwnCopyGroups<0>();
-    __syncwarp();
+  SHARED void copy(uint8_t* shared, const uint8_t* line, Pieces pieces) const {
+    pieces.forEach([&](int i) { copyAsync(shared + i, line + i); });
   }
 };
 
@@ -58,45 +60,73 @@ struct Copier {
 #define BULK_TARGET "shared::cluster"
 #endif
 
-/** The bulk copy engine leaves the load units to whatever else runs. */
+/**
+ * The bulk copy engine leaves the load units to whatever else runs. The weights are marked as read
+ * once, so that they do not push code and activations out of L2.
+ */
+template <int kDepth>
 class Copier {
  public:
   SHARED Copier() {
-    if (laneId() == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier()));
+    if (laneId() < kDepth) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(laneId())));
+    }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
+  }
+
+  SHARED void close() {
+    if (laneId() == 0) {
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier(closed_)));
+    }
+    ++closed_;
+  }
+
+  SHARED void await() {
+    for (uint32_t arrived = 0; !arrived;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+          "selp.b32 %0, 1, 0, p; }"
+          : "=r"(arrived)
+          : "r"(barrier(awaited_)), "r"(awaited_ / kDepth % 2)
+          : "memory");
+    }
+    ++awaited_;
   }
 
   SHARED void copy(uint8_t* shared, const uint8_t* line, Pieces pieces) const {
     if (laneId() != 0) return;
     asm volatile(
-        "{ mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
+        "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
+        "mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
         "cp.async.bulk." BULK_TARGET
         ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
-        " [%0], [%1], %2, [%3], %4;"
-        "mbarrier.arrive.shared::cta.b64 _, [%3]; }" ::"r"(sharedAddress(shared + pieces.begin)),
-        "l"(line + pieces.begin), "r"(pieces.end - pieces.begin), "r"(barrier()), "l"(readOnce())
+        " [%0], [%1], %2, [%3], once; }" ::"r"(sharedAddress(shared + pieces.begin)),
+        "l"(line + pieces.begin), "r"(pieces.end - pieces.begin), "r"(barrier(closed_))
         : "memory");
   }
 
-  SHARED void await() const {
-    for (uint32_t arrived = 0; !arrived;) {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
-          "selp.b32 %0, 1, 0, p; }"
-          : "=r"(arrived)
-          : "r"(barrier())
-          : "memory");
-    }
+ private:
+  static SHARED uint32_t barrier(unsigned batch) {
+    __shared__ uint64_t states[kMaxLoadingWarps][kDepth];
+    return sharedAddress(&states[warpId()][batch % kDepth]);
   }
 
- private:
-  static SHARED uint32_t barrier() {
-    __shared__ uint64_t states[kMaxLoadingWarps];
-    return sharedAddress(&states[warpId()]);
-  }
+  unsigned closed_ = 0;
+  unsigned awaited_ = 0;
 };
 
 #endif
+
+/** Exactly kDepth batches, which may be empty, must be under way at each `await`. */
+template <int kDepth = 1>
+struct Loader : Copier<kDepth> {
+  /** `shared` starts a line. Gives the bytes' place there. */
+  SHARED const uint8_t* load(uint8_t* shared, const uint8_t* source, int bytes) const {
+    const int skew = skewOf(source);
+    this->copy(shared, source - skew, Pieces(skew, bytes));
+    return shared + skew;
+  }
+};
 
 }  // namespace moraine

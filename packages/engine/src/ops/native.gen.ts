@@ -18,7 +18,6 @@ export const MAX_ROUTES = 128;
 export const MAX_SPARES = 512;
 export const MAX_SPARE_BUFFERS = 256;
 export const WINDOW_SPLITS = 64;
-export const PROJECT_WARPS = 8;
 export const TILE_SIDE = 128;
 export const TILE_BYTES = 49152;
 export const FLASH_ROWS = 128;
@@ -286,9 +285,8 @@ export interface Structs {
     readonly partials: Pointer | null;
     readonly inverses: Pointer | null;
     readonly out: Structs["Activations"] | null;
-    readonly rooms: Structs["WarpRooms"] | null;
-    readonly roundedAt: number | boolean;
-    readonly floatsAt: number | boolean;
+    readonly downRows: number | boolean;
+    readonly upLanes: number | boolean;
   };
   Indexer: {
     readonly q: Pointer | null;
@@ -478,9 +476,13 @@ export interface Structs {
     readonly givenUp: number | boolean;
   };
   RowTiling: {
+    readonly lanes: number | boolean;
+    readonly warps: number | boolean;
     readonly firstBlock: number | boolean;
-    readonly partBits: number | boolean;
-    readonly rooms: Structs["WarpRooms"] | null;
+    readonly blocks: number | boolean;
+    readonly depth: number | boolean;
+    readonly early: number | boolean;
+    readonly passBytes: number | boolean;
   };
   SharedExpert: {
     readonly gate: Structs["Matrix"] | null;
@@ -524,10 +526,6 @@ export interface Structs {
     readonly headBytes: number | boolean;
     readonly pageBytes: number | boolean;
   };
-  WarpRooms: {
-    readonly rowBytes: number | boolean;
-    readonly steps: number | boolean;
-  };
 }
 
 /** Each kernel, by its file in native/cuda and its name, and the struct that it takes. */
@@ -562,10 +560,10 @@ export const KERNELS = {
   "hyper_prefill/hyper_norm": "HyperPrefillLaunch",
   "hyper_prefill/hyper_activate": "HyperPrefillLaunch",
   "hyper_prefill/hyper_blend": "HyperPrefillLaunch",
-  "hyper_window/hyper_down": "HyperWindowLaunch",
-  "hyper_window/hyper_down_bf16": "HyperWindowLaunch",
-  "hyper_window/hyper_up": "HyperWindowLaunch",
-  "hyper_window/hyper_up_bf16": "HyperWindowLaunch",
+  "hyper_window/hyper_down_1": "HyperWindowLaunch",
+  "hyper_window/hyper_down_4": "HyperWindowLaunch",
+  "hyper_window/hyper_up_1": "HyperWindowLaunch",
+  "hyper_window/hyper_up_4": "HyperWindowLaunch",
   "indexer/index_scores": "AttentionLaunch",
   "indexer/index_choose": "AttentionLaunch",
   "ngram/ngram_match": "NgramLaunch",
@@ -574,9 +572,9 @@ export const KERNELS = {
   "pictures/layer_norm": "LayerNormArgs",
   "pictures/add_bias": "BiasArgs",
   "pictures/patch_store": "PatchStoreLaunch",
+  "project/project_1": "ProjectLaunch",
   "project/project_2": "ProjectLaunch",
   "project/project_4": "ProjectLaunch",
-  "project/project_8": "ProjectLaunch",
   "project_prefill/project_prefill": "ProjectPrefillLaunch",
   "routing/route_prefill": "ExpertsArgs",
   "routing/route_window": "ExpertsWindowLaunch",

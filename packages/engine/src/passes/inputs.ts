@@ -80,7 +80,7 @@ export class PassInputs {
     return rows.part(skew, end - start);
   }
 
-  /** The sequences' tokens follow each other. `cuts` are where a sequence's stretches start. */
+  /** The sequences' tokens follow each other. `cuts` are where the pass's stretches start. */
   writePlaces(sequences: readonly Continuation[], cuts: readonly number[] = []): void {
     const view = dataView(this.places);
     const [positionAt, beforeAt, pendingAt, pageAt, stateAt, shiftsAt, blockShiftsAt] = this.fields;
@@ -91,7 +91,7 @@ export class PassInputs {
       shift.forEach((value, axis) => view.setInt32(at + field + 4 * axis, value, true));
     for (const { tokens, position, pending, start, stateOffset, pictures } of sequences) {
       for (let i = 0, before = 0; i < tokens.length; i++, before++, at += this.placeBytes) {
-        if (starts.has(i)) before = 0;
+        if (starts.has(at / this.placeBytes)) before = 0;
         view.setInt32(at + positionAt, position + i, true);
         view.setInt32(at + beforeAt, before, true);
         view.setInt32(at + pendingAt, i === 0 ? pending : 0, true);

@@ -16,7 +16,8 @@ import {
   type WindowRecorder,
 } from "../backend/backend.ts";
 import { cpuBackend } from "../backend/cpu.ts";
-import { type Card, CudaBackend } from "../backend/cuda/backend.ts";
+import { CudaBackend } from "../backend/cuda/backend.ts";
+import type { Card } from "../backend/cuda/card.ts";
 import type { Description } from "../model/describe.ts";
 import { absorb, forward, forwardDraft } from "../model/model.ts";
 import { Arena, type HostRegion, later, type Region } from "../ops/memory.ts";
@@ -47,10 +48,10 @@ export interface WindowRecording {
   readonly logits?: Region;
 }
 
-/** Where to save the recurrent state: after so many tokens of a prefill pass. */
+/** So many tokens into a prefill pass, a sequence ends or its recurrent state is saved. */
 export interface Cut {
   readonly tokens: number;
-  readonly save: Stretch["save"];
+  readonly save?: Stretch["save"];
 }
 
 export interface PrefillPass {
@@ -161,8 +162,7 @@ export class Passes {
     const opsOfEach = chunks.map((tokens, i) => {
       const offset = sum(chunks.slice(0, i));
       const own = cuts.filter((cut) => offset < cut.tokens && cut.tokens <= offset + tokens);
-      if (own.at(-1)?.tokens !== offset + tokens)
-        own.push({ tokens: offset + tokens, save: undefined });
+      if (own.at(-1)?.tokens !== offset + tokens) own.push({ tokens: offset + tokens });
       const stretches = own.map(({ tokens: end, save }, j) => {
         const start = own[j - 1]?.tokens ?? offset;
         starts.push(start);

@@ -2,7 +2,7 @@
 
 import { totalmem } from "node:os";
 import { CudaError, type CudaDevice, DeviceError, openCudaDevice } from "@moraine/cuda-runtime";
-import type { Card } from "../backend/cuda/backend.ts";
+import type { Card } from "../backend/cuda/card.ts";
 import { kernelsAreBuilt } from "../backend/cuda/kernels.ts";
 import { EngineError } from "../errors.ts";
 import type { LoadHooks, RuntimeOptions } from "../options.ts";

@@ -120,10 +120,14 @@ export class Store {
   async reserve(label: Label, value: Value, claim: number): Promise<Reservation | undefined> {
     const buffer = await this.take(label.kind, ENTRY_BYTES, claim);
     const finish = (filled: boolean): Entry | undefined => {
-      if (filled) return this.add({ ...label, ...value, resumed: false, onDisk: false, buffer });
+      // Equal prompts that are read together each fill a buffer under the same label.
+      const twin = filled ? this.entryOf(label) : undefined;
+      if (filled && !twin) {
+        return this.add({ ...label, ...value, resumed: false, onDisk: false, buffer });
+      }
       this.budget.giveBack(buffer!);
       this.budget.charge(-ENTRY_BYTES);
-      return undefined;
+      return twin;
     };
     return buffer && { buffer, finish };
   }
@@ -181,6 +185,15 @@ export class Store {
   async dispose(): Promise<void> {
     for (const entry of this.entries) this.forget(entry);
     await this.budget.dispose();
+  }
+
+  private entryOf({ kind, parent, end, symbols }: Label): Entry | undefined {
+    return [...(this.byParent.get(parent) ?? [])].find(
+      (entry) =>
+        entry.kind === kind &&
+        entry.end === end &&
+        sharedLength(entry.symbols, symbols) === symbols.length,
+    );
   }
 
   private bytesOf(kind: Kind): number {

@@ -117,6 +117,12 @@ export interface Row {
   readonly last: number;
 }
 
+/** A sequence's part in a shared prefill pass. None of its tokens is a picture's. */
+export interface Reading extends Pick<ReadOptions, "checkpoints"> {
+  readonly sequence: Sequence;
+  readonly tokens: readonly number[];
+}
+
 /** Totals since loading, except `slots`. */
 export interface Counters {
   cache: {
@@ -172,6 +178,10 @@ export interface Runtime {
    * room for that many positions, or up to the context's end. After a failure they are all empty.
    */
   decode(rows: readonly Row[]): Promise<void>;
+  /** How many tokens `readTogether` takes now. It is 0 where that would save nothing. */
+  sharedTokens(): number;
+  /** Reads for several sequences in one sweep of the experts. After a failure they are all empty. */
+  readTogether(readings: readonly Reading[]): Promise<void>;
   /** Says that no sequence has anything past this position of the KV cache. */
   trim(positions: number): void;
   /** Says that no request is running. */

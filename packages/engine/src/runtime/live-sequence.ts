@@ -6,12 +6,21 @@ import { checkLogits } from "../model/logits.ts";
 import { picturesIn, type PlacedPicture } from "../model/picture.ts";
 import { MAX_WINDOW } from "../ops/native.gen.ts";
 import type { Continuation } from "../passes/inputs.ts";
+import type { Cut, PrefillPass } from "../passes/passes.ts";
 import { sum } from "../sizes.ts";
 import type { Room } from "../supply/room.ts";
-import type { ReadOptions, Sampler, SavedBytes, Sequence } from "./contract.ts";
+import type {
+  Checkpoint,
+  Reading,
+  ReadOptions,
+  Sampler,
+  SavedBytes,
+  Sequence,
+} from "./contract.ts";
 import type { Machine } from "./machine.ts";
 import type { PictureRows } from "./picture-rows.ts";
 import type { Prefill } from "./prefill.ts";
+import { finishing, groupsOf, wantedBy } from "./readings.ts";
 import type { SequenceMemory } from "./sequence-memory.ts";
 import type { Speculator } from "./speculation.ts";
 import type { Windows } from "./windows.ts";
@@ -30,6 +39,8 @@ export interface SequenceParts {
   readonly pictureRows?: PictureRows;
   readonly decodesAsItReads: boolean;
 }
+
+export type OwnReading = Reading & { readonly sequence: LiveSequence };
 
 export class LiveSequence implements Sequence {
   tokens: number[] = [];
@@ -56,8 +67,8 @@ export class LiveSequence implements Sequence {
   }
 
   async read(tokens: readonly number[], options: ReadOptions = {}): Promise<void> {
-    const { prefill, decodesAsItReads } = this.parts;
-    const { signal, onProgress, shouldYield, asDecoded } = options;
+    const { prefill, pictureRows, decodesAsItReads } = this.parts;
+    const { signal, onProgress, shouldYield, asDecoded, checkpoints } = options;
     await this.makeRoomFor(tokens);
     const first = this.tokens.length;
     const isShort = tokens.length <= LONGEST_READ_IN_WINDOWS && this.isText(tokens.length);
@@ -67,10 +78,32 @@ export class LiveSequence implements Sequence {
         signal?.throwIfAborted();
         const chunks = inWindows ? undefined : prefill.firstPass(this.reach(tokens.length - done));
         const part = tokens.slice(done, done + (chunks ? sum(chunks) : MAX_WINDOW));
-        await this.readPart(part, chunks, options);
+        const reading = { sequence: this, tokens: part, checkpoints };
+        const given = await pictureRows?.within(this.pictures, first + done, part.length, signal);
+        await (chunks
+          ? LiveSequence.readInPass([reading], { chunks, given })
+          : this.readInWindows(reading));
         done = this.tokens.length - first;
         onProgress?.(done);
       }
+    } finally {
+      prefill.rest();
+    }
+  }
+
+  static async readTogether(readings: readonly OwnReading[]): Promise<void> {
+    const { prefill } = readings[0].sequence.parts;
+    try {
+      for (const { sequence, tokens } of readings) await sequence.makeRoomFor(tokens);
+      // Their states and keys may have left less scratch memory than there was.
+      for (const group of groupsOf(readings, prefill.sharedTokens())) {
+        await LiveSequence.readInPass(group, {
+          chunks: [sum(group.map(({ tokens }) => tokens.length))],
+        });
+      }
+    } catch (error) {
+      for (const { sequence } of readings) sequence.clear();
+      throw error;
     } finally {
       prefill.rest();
     }
@@ -181,41 +214,47 @@ export class LiveSequence implements Sequence {
     this.tokens = [...tokens];
   }
 
-  /** Reads a pass's worth, or without chunks a window's, and saves the checkpoints wanted in it. */
-  private async readPart(
-    part: readonly number[],
-    chunks: readonly number[] | undefined,
-    { checkpoints, signal }: ReadOptions,
-  ) {
-    const { memory, prefill } = this.parts;
-    const state = await this.ownState();
-    const first = this.tokens.length;
-    const given = await this.parts.pictureRows?.within(this.pictures, first, part.length, signal);
-    const wanted = [...((await checkpoints?.(first, first + part.length)) ?? [])];
-    wanted.sort((a, b) => a.length - b.length);
-    let saved = false;
-    try {
-      if (!chunks) {
-        for (const { length, target } of [
-          ...wanted,
-          { length: first + part.length, target: null },
-        ]) {
-          const stretch = part.slice(this.tokens.length - first, length - first);
-          if (stretch.length > 0) await this.advanceInWindow("absorb", stretch);
-          if (target) await this.saveState(target);
-        }
-      } else {
-        const cuts = wanted.map(({ length, target }) => ({
-          tokens: length - first,
-          save: memory.regionSaver(target, state.memory),
-        }));
-        await this.guard(prefill.read(this.continuation(part), { chunks, cuts, given }));
-        this.append(part, 0);
+  private async readInWindows(reading: OwnReading): Promise<void> {
+    const [first, wanted] = [this.tokens.length, await wantedBy(reading)];
+    const readUpTo = async (length: number): Promise<void> => {
+      const stretch = reading.tokens.slice(this.tokens.length - first, length - first);
+      if (stretch.length > 0) await this.advanceInWindow("absorb", stretch);
+    };
+    await finishing(wanted, async () => {
+      for (const { length, target } of wanted) {
+        await readUpTo(length);
+        await this.saveState(target);
       }
-      saved = true;
-    } finally {
-      for (const checkpoint of wanted) checkpoint.finish(saved);
-    }
+      await readUpTo(Infinity);
+    });
+  }
+
+  private static async readInPass(
+    readings: readonly OwnReading[],
+    pass: PrefillPass,
+  ): Promise<void> {
+    const { memory, prefill } = readings[0].sequence.parts;
+    const wanted: Checkpoint[] = [];
+    await finishing(wanted, async () => {
+      const cuts: Cut[] = [];
+      for (const reading of readings) {
+        const { sequence, tokens } = reading;
+        const start = (cuts.at(-1)?.tokens ?? 0) - sequence.tokens.length;
+        const [state, own] = [await sequence.ownState(), await wantedBy(reading)];
+        wanted.push(...own);
+        for (const { length, target } of own) {
+          cuts.push({ tokens: start + length, save: memory.regionSaver(target, state.memory) });
+        }
+        const end = start + sequence.tokens.length + tokens.length;
+        if (cuts.at(-1)?.tokens !== end) cuts.push({ tokens: end });
+      }
+      const next = readings.map(({ sequence, tokens }) => sequence.continuation(tokens));
+      await prefill.read(next, { ...pass, cuts }).catch((error: unknown) => {
+        for (const { sequence } of readings) sequence.clear();
+        throw error;
+      });
+    });
+    for (const { sequence, tokens } of readings) sequence.append(tokens, 0);
   }
 
   private async advanceInWindow(kind: "absorb" | "decode", tokens: readonly number[]) {

@@ -8,6 +8,9 @@ import type { PrefillShapes } from "../passes/prefill-shapes.ts";
 import type { Lease } from "../supply/room.ts";
 import type { Machine } from "./machine.ts";
 
+/** Beyond this, arithmetic takes longer than the sweep of the experts that sharing would save. */
+const LONGEST_SHARED_PASS = 4096;
+
 export class Prefill {
   private lease?: Lease;
 
@@ -28,19 +31,27 @@ export class Prefill {
     return shapes.firstPass(span ?? { chunk, count: 1 }, tokens);
   }
 
+  /** For a pass that several sequences share. Each waits for all of it. */
+  sharedTokens(): number {
+    return Math.min(LONGEST_SHARED_PASS, this.shapes.chunkIn(this.machine.room.scratchBytes));
+  }
+
   chunkWithLogits(wanted: number): number {
     return this.shapes.chunkWithLogits(this.machine.room.scratchBytes, wanted);
   }
 
   /** The scratch memory stays taken until `rest`. */
-  async read(next: Continuation, pass: PrefillPass): Promise<void> {
+  async read(next: readonly Continuation[], pass: PrefillPass): Promise<void> {
     await this.run(next, pass);
   }
 
   /** Reads one chunk, and gives each of its tokens' logits. */
   async logits(next: Continuation): Promise<Float32Array> {
     const { device, stream } = this.machine;
-    const { memory } = (await this.run(next, { chunks: [next.tokens.length], withLogits: true }))!;
+    const { memory } = (await this.run([next], {
+      chunks: [next.tokens.length],
+      withLogits: true,
+    }))!;
     const buffer = await device.allocateHost(memory.bytes);
     try {
       stream.copy(buffer, memory);
@@ -66,15 +77,15 @@ export class Prefill {
     }
   }
 
-  private async run(next: Continuation, pass: PrefillPass) {
+  private async run(next: readonly Continuation[], pass: PrefillPass) {
     const { machine } = this;
     const { passes, supply } = machine;
     const recording = passes.recordPrefill(pass);
     await paced(recording.work);
     const { scratch } = recording.recorder;
     await machine.withFiles(async () => {
-      passes.inputs.writePlaces([next], recording.starts);
-      const gathering = passes.inputs.gather(machine, [next]);
+      passes.inputs.writePlaces(next, recording.starts);
+      const gathering = passes.inputs.gather(machine, next);
       const taking = this.scratch(scratch.bytes);
       await Promise.allSettled([gathering, taking]); // neither may go on after the other's failure
       await gathering;

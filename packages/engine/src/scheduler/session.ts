@@ -56,11 +56,11 @@ export class Session {
     const startedAt = performance.now();
     const checkpoints = await this.resume(ticket, prompt);
     const cachedTokens = this.lane.sequence.tokens.length;
-    await this.readUpTo(tokens, {
-      checkpoints,
-      onProgress: () =>
-        onProgress?.(this.lane.sequence.tokens.length - cachedTokens, tokens.length - cachedTokens),
-    });
+    const report = (): void =>
+      onProgress?.(this.lane.sequence.tokens.length - cachedTokens, tokens.length - cachedTokens);
+    await this.readWithOthers(checkpoints);
+    if (this.lane.sequence.tokens.length > cachedTokens) report();
+    await this.readUpTo(tokens, { checkpoints, onProgress: report });
     return { cachedTokens, startedAt };
   }
 
@@ -122,6 +122,20 @@ export class Session {
     const others = lanes.all.filter((other) => other !== lane);
     lane.sequence.pictures = this.pictures;
     return cache.resume(lane, others, prompt);
+  }
+
+  /** Short prompts that come together are read together, since each would sweep the same experts. */
+  private async readWithOthers(checkpoints: ReadOptions["checkpoints"]): Promise<void> {
+    const { runtime, turns } = this.parts;
+    const { sequence } = this.lane;
+    const tokens = this.prompt.tokens.slice(sequence.tokens.length);
+    const isShort = tokens.length > 0 && 2 * tokens.length <= runtime.sharedTokens();
+    if (!isShort || !turns.isWanted || tokens.some((token) => token < 0)) return;
+    const reading = { sequence, tokens, checkpoints };
+    const failure = await turns.wait(this.task, { reading });
+    if (failure && isDeviceFailure(failure.error)) throw failure.error;
+    // It starts afresh and alone, where the error comes again if it is its own.
+    if (failure) this.task.runsAlone = true;
   }
 
   /** Reads what the sequence lacks of `tokens`, and lets others in between chunks. */

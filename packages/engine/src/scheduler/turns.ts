@@ -1,9 +1,9 @@
 // Whose turn it is on the device. One task has it at a time, until it asks for its next turn or
 // leaves. A newcomer goes next, or else the task that has had the least time; tasks that wait
-// for a decode window get one together when that pays.
+// for a decode window get one together when that pays, and so do those with short prompts a pass.
 
 import { combineCounters, countersSince } from "../runtime/counters.ts";
-import type { Counters, Row, Runtime } from "../runtime/contract.ts";
+import type { Counters, Reading, Row, Runtime } from "../runtime/contract.ts";
 import { Sharing } from "./sharing.ts";
 
 /** A task goes on until it is this far ahead of another, so that its experts stay in their slots. */
@@ -14,6 +14,8 @@ export interface Wish {
   readonly isReady?: () => boolean;
   /** The turn starts with a window that holds this row. */
   readonly row?: Row;
+  /** If others have one too, the turn starts with a pass that reads them all. */
+  readonly reading?: Reading;
   /** Whether it goes before all others. */
   readonly isUrgent?: boolean;
 }
@@ -24,11 +26,11 @@ export interface Task {
   served: number;
   /** Its share of the runtime's. */
   counters: Counters;
-  /** Set once a window that it shared has failed, so that the next failure is its own. */
+  /** Set once a pass that it shared has failed, so that the next failure is its own. */
   runsAlone: boolean;
 }
 
-/** Why a window did not run, and whether other tasks had rows in it. */
+/** Why a pass did not run, and whether other tasks had a part in it. */
 export interface Failure {
   readonly error: unknown;
   readonly wasShared: boolean;
@@ -101,7 +103,10 @@ export class Turns {
       const rows = waiters.flatMap(({ row }) => row ?? []);
       const countTokens = () => rows.reduce((sum, { sequence }) => sum + sequence.tokens.length, 0);
       const [started, earlier] = [performance.now(), countTokens()];
-      const failure = rows.length > 0 ? await this.decode(rows) : undefined;
+      const failure = await this.runFor(
+        rows,
+        waiters.flatMap(({ reading }) => reading ?? []),
+      );
       const decoded = performance.now();
       // One after another, since they sample through the same buffers.
       for (const [i, task] of group.entries()) {
@@ -119,11 +124,17 @@ export class Turns {
     this.isRunning = false;
   }
 
-  private decode(rows: readonly Row[]): Promise<Failure | undefined> {
-    return this.runtime.decode(rows).then(
-      () => undefined,
-      (error: unknown) => ({ error, wasShared: rows.length > 1 }),
-    );
+  private async runFor(
+    rows: readonly Row[],
+    readings: readonly Reading[],
+  ): Promise<Failure | undefined> {
+    try {
+      if (rows.length > 0) await this.runtime.decode(rows);
+      if (readings.length > 1) await this.runtime.readTogether(readings);
+      return undefined;
+    } catch (error) {
+      return { error, wasShared: rows.length + readings.length > 1 };
+    }
   }
 
   private ready(): Task[] {
@@ -144,14 +155,19 @@ export class Turns {
     const rank = (task: Task) => {
       if (wishOf(task).isUrgent) return -Infinity;
       if (task === newcomer) return -Number.MAX_VALUE;
+      // It has waited only for other newcomers, which may join its pass.
+      if (wishOf(task).reading) return -Number.MAX_VALUE / 2;
       return task.served - (this.last.includes(task) ? LEAD_MILLISECONDS : 0);
     };
     const next = ready.reduce((a, b) => (rank(b) < rank(a) ? b : a));
-    const mayShare = (task: Task) => wishOf(task).row !== undefined && !task.runsAlone;
+    const kind = wishOf(next).row ? "row" : "reading";
+    const mayShare = (task: Task) => wishOf(task)[kind] !== undefined && !task.runsAlone;
     if (!mayShare(next)) return [next];
     const others = ready.filter((task) => task !== next && mayShare(task));
-    others.sort((a, b) => a.served - b.served);
-    return [next, ...others.slice(0, this.sharing.rowsFor(1 + others.length) - 1)];
+    const all = [next, ...others.sort((a, b) => a.served - b.served)];
+    if (kind === "row") return all.slice(0, this.sharing.rowsFor(all.length));
+    let room = this.runtime.sharedTokens();
+    return all.filter((task, i) => (room -= wishOf(task).reading!.tokens.length) >= 0 || i === 0);
   }
 
   /** Gives the last turn's tasks equal shares of what the counters have gained. */

@@ -183,6 +183,33 @@ describe.for(DEVICES)("on $device", ({ device, available }) => {
     }),
   );
 
+  check("prompts that are read together, in one pass or in several", () =>
+    using({ cacheSlots: 100, parallel: 3 }, async (runtime) => {
+      const { sequences, stateFormat } = runtime;
+      const others = [randomTokens(23, 4), randomTokens(9, 5)];
+      const target = (await stateFormat.allocate(stateFormat.checkpointBytes))!;
+      const checkpoints = async (start: number, end: number) =>
+        start < 31 && 31 <= end ? [{ length: 31, target, finish() {} }] : [];
+      const [, sequence] = sequences;
+      const goOn = () => take(sequence.generate(PROMPT.at(-1)!, variedSampler()), 5);
+      for (const [i, one] of sequences.entries()) await one.moveTo(128 * i, 0);
+      for (const most of [4096, 40]) {
+        vi.spyOn(Prefill.prototype, "sharedTokens").mockReturnValueOnce(most);
+        for (const one of sequences) one.clear();
+        await sequence.read(PROMPT.slice(0, 6));
+        await runtime.readTogether([
+          { sequence: sequences[0], tokens: others[0] },
+          { sequence, tokens: PROMPT.slice(6, -1), checkpoints },
+          { sequence: sequences[2], tokens: others[1] },
+        ]);
+        expect(await goOn()).toEqual((await expected()).slice(0, 5));
+      }
+      await sequence.restore(PROMPT.slice(0, 31), target);
+      await sequence.read(PROMPT.slice(31, -1));
+      expect(await goOn()).toEqual((await expected()).slice(0, 5));
+    }),
+  );
+
   check("generation ends with the context", () =>
     using({ context: 80, draft: "on" }, async (runtime) => {
       expect(await reply(runtime, PROMPT, LENGTH)).toEqual((await expected()).slice(0, 11));

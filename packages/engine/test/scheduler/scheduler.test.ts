@@ -175,3 +175,30 @@ test.for([
   expect(chosen.filter((count) => count === rows).length).toBeGreaterThan(190);
   expect(new Set(chosen.slice(100))).toEqual(new Set([1, 4]));
 });
+
+test("equal prompts that are read together are saved once", async () => {
+  const options = { parallel: 2, roundsLikeGpu: true, readDelay: 1 };
+  const savedAfter = async (letters: string[]) => {
+    const { engine, runtime } = await scriptedEngine(null, options);
+    await Promise.all(letters.map((letter) => complete(engine, promptOf(letter, 50))));
+    return [runtime.sharedPasses, engine.counters().promptCache.checkpoints];
+  };
+  const [, one] = await savedAfter(["a"]);
+  expect(await savedAfter(["a", "a"])).toEqual([[2], one]);
+  expect(await savedAfter(["a", "b"])).toEqual([[2], 2 * one]);
+});
+
+test("short prompts that come together are read in one pass, and a failure of it costs none", async () => {
+  const options = { parallel: 4, roundsLikeGpu: true, readDelay: 1 };
+  const prompts = ["a", "b", "c", "d"].map((letter) => promptOf(letter, 50));
+  const expected = await Promise.all(prompts.map((prompt) => alone(prompt, {}, options)));
+  for (const fails of [false, true]) {
+    const { engine, runtime } = await scriptedEngine(null, options);
+    runtime.onWindow = ([first]) => {
+      if (fails && "tokens" in first) throw new Error("the pass failed");
+    };
+    const replies = await Promise.all(prompts.map((prompt) => complete(engine, prompt)));
+    expect(replies.map(({ tokens }) => tokens)).toEqual(expected);
+    expect(runtime.sharedPasses).toEqual(fails ? [] : [4]);
+  }
+});

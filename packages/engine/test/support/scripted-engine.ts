@@ -7,7 +7,14 @@ import { LoadedEngine } from "../../src/engine.ts";
 import type { MemoryPlan } from "../../src/memory-plan.ts";
 import { openSaving, type SavingOptions } from "../../src/reuse/options.ts";
 import { PIECE } from "../../src/runtime/contract.ts";
-import type { Counters, Row, Runtime, Sampler, StateFormat } from "../../src/runtime/contract.ts";
+import type {
+  Counters,
+  Reading,
+  Row,
+  Runtime,
+  Sampler,
+  StateFormat,
+} from "../../src/runtime/contract.ts";
 import type { Tokenizer } from "../../src/text/tokenizer.ts";
 import { CHUNK, pause, ScriptedSequence } from "./scripted-sequence.ts";
 import { END_OF_TURN, testMetadata, TOKEN_NAMES } from "./vocabulary.ts";
@@ -54,10 +61,12 @@ export class ScriptedRuntime implements Runtime {
   readonly prompts: string[] = [];
   /** The number of rows of each decode window. */
   readonly windows: number[] = [];
+  /** The number of sequences in each pass that was shared. */
+  readonly sharedPasses: number[] = [];
   /** What is allocated for saved state, and the most that ever was. */
   readonly ram = { bytes: 0, peak: 0, isRefused: false };
-  /** Called before each window, and may fail it. */
-  onWindow?: (rows: readonly Row[]) => void;
+  /** Called before each window or shared pass, and may fail it. */
+  onWindow?: (rows: readonly (Row | Reading)[]) => void;
   tokensRead = 0;
   tokensGenerated = 0;
   disposed = false;
@@ -121,6 +130,22 @@ export class ScriptedRuntime implements Runtime {
     this.windows.push(rows.length);
     this.tokensGenerated += rows.length;
     for (const { sequence, last } of rows) (sequence as ScriptedSequence).last = last;
+  }
+
+  sharedTokens(): number {
+    return this.decodesAsItReads ? 0 : 4 * CHUNK;
+  }
+
+  async readTogether(readings: readonly Reading[]): Promise<void> {
+    try {
+      this.onWindow?.(readings);
+    } catch (error) {
+      for (const { sequence } of readings) sequence.clear();
+      throw error;
+    }
+    this.sharedPasses.push(readings.length);
+    for (const { sequence, tokens, checkpoints } of readings)
+      await sequence.read(tokens, { checkpoints });
   }
 
   /** What is given back is spoilt, as on a device. */

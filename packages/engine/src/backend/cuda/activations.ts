@@ -1,7 +1,7 @@
 // The Activations of launch_args.h: a tensor, and perhaps a copy that is rounded for block formats.
 
-import { alignUp, type Arena, type Pointer, type Tensor } from "../../ops/memory.ts";
-import { GROUP, MAX_WINDOW } from "../../ops/native.gen.ts";
+import type { Arena, Pointer, Tensor } from "../../ops/memory.ts";
+import { GROUP } from "../../ops/native.gen.ts";
 import type { Matrix } from "../../ops/operations.ts";
 import type { KernelCall } from "./kernels.ts";
 import { isFloat } from "./tiling.ts";
@@ -12,9 +12,7 @@ export interface Activations {
   readonly width: number;
 }
 
-/** Tensor cores read whole groups of tokens. */
-export const roundedBytes = (rows: number, width: number): number =>
-  1.5 * alignUp(rows, MAX_WINDOW) * width;
+export const roundedBytes = (rows: number, width: number): number => 1.5 * rows * width;
 
 export function floatsOnly(values: Tensor): Activations {
   return { values, rounded: null, width: values.width };

@@ -1,24 +1,21 @@
-// The CUDA backend: what its recordings share.
+// The CUDA backend. It records windows and prefill for one card.
 
-import type { CudaDevice } from "@moraine/cuda-runtime";
 import type { HostRegion } from "../../ops/memory.ts";
 import type { ExpertBank } from "../../ops/operations.ts";
 import type { Backend, Control } from "../backend.ts";
+import type { Card, CardSetup } from "./card.ts";
 import { type ScheduleBuffers, scheduleBytes } from "./expert-feed.ts";
 import { HandOffMemory } from "./hand-off-memory.ts";
 import { CudaPrefill } from "./prefill-recorder.ts";
 import { CudaWindow, MAX_STAMPS } from "./window-recorder.ts";
 
-export type Card = Pick<CudaDevice, "name" | "multiprocessors" | "sharedBytesPerBlock">;
-
 /** The longest chunk. Beyond it, arithmetic takes longer than a fast link's sweep of the experts. */
 export const LONGEST_CHUNK = 8192;
 
-export class CudaBackend implements Backend {
+export class CudaBackend implements Backend, CardSetup {
   readonly mixesSequences = true;
   readonly handOff: HandOffMemory;
   readonly schedules: ScheduleBuffers;
-  /** Where a timed window leaves its times. */
   readonly stamps: HostRegion;
 
   /** For a model of this `width`. */

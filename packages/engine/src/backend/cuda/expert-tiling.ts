@@ -1,10 +1,10 @@
 // How an expert's matrices are dealt out to the blocks of expert_rows.cuh.
 
-import { alignUp, type Arena } from "../../ops/memory.ts";
+import type { Arena } from "../../ops/memory.ts";
 import type { Matrix } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
 import { floatsOnly } from "./activations.ts";
-import { bytesOf, isFloat } from "./tiling.ts";
+import { bytesOf, inputBytes, loadedBytes } from "./tiling.ts";
 
 /** A kernel of its own: gate and up together, or down. */
 export type Half = "up" | "down";
@@ -20,13 +20,6 @@ export type Parts = Readonly<Record<"gate" | "up" | "down", Part>>;
 export const EXPERT_WARPS = 4;
 const WARP_BYTES = 6 * 1024;
 const MOST_WARP_ROWS = { up: 8, down: 32 };
-
-/** As in tile_loader.cuh. */
-const loadedBytes = (bytes: number): number => (bytes + 254) & ~127;
-
-/** Of a StagedInput. */
-const inputBytes = (matrix: Matrix): number =>
-  isFloat(matrix) ? alignUp(4 * matrix.columns, 128) : Math.ceil(matrix.columns / 256) * 512;
 
 /** The bytes that a warp's rows take, on average over the parts. */
 function warpBytes(parts: readonly Part[], rows: number): number {
@@ -48,7 +41,7 @@ function tileHalf(parts: readonly Part[], half: Half, exact: boolean) {
   const inputs = new Map<number, number>();
   const tiled = parts.map(({ matrix, offset = 0 }, i) => {
     const [rowsAt, inputAt] = [sum(rooms.slice(0, i)), inputs.get(matrix.format) ?? sharedBytes];
-    if (inputAt === sharedBytes) sharedBytes += inputBytes(matrix);
+    if (inputAt === sharedBytes) sharedBytes += inputBytes(matrix, 1);
     inputs.set(matrix.format, inputAt);
     return { matrix, offset, blocks, warpRows, leastLanes, rowsAt, inputAt };
   });

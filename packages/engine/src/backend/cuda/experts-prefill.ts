@@ -5,7 +5,7 @@ import { offsetBy, type Arena, type Tensor } from "../../ops/memory.ts";
 import { MAX_WINDOW, TILE_SIDE } from "../../ops/native.gen.ts";
 import type { Operations, SharedExpert } from "../../ops/operations.ts";
 import { type Activations, floatsOnly, inputFor, roundedBytes } from "./activations.ts";
-import type { Card, CudaBackend } from "./backend.ts";
+import type { Card, CardSetup } from "./card.ts";
 import { type ExpertFeed, scheduleBytes } from "./expert-feed.ts";
 import type { Gpu } from "./gpu.ts";
 import { LONGEST_SHARED_CHUNK } from "./hand-off-memory.ts";
@@ -33,9 +33,9 @@ function sharedExpert(
   ];
 }
 
-export function experts(op: Operations["Experts"], scratch: Arena, backend: CudaBackend): Step[] {
+export function experts(op: Operations["Experts"], scratch: Arena, setup: CardSetup): Step[] {
   const { tokens, bank } = op;
-  const { card, schedules, handOff } = backend;
+  const { card, schedules, handOff } = setup;
   const [routes, { width }, hiddenWidth] = [tokens * op.used, op.x, bank.up.matrix.rows];
   const matrices = [bank.gate, bank.up, bank.down].map(({ matrix }) => matrix);
   const { x, rounding } = inputFor(matrices.slice(0, 2), floatsOnly(op.x), scratch);

@@ -3,76 +3,76 @@
 import { blockFormat } from "@moraine/gguf";
 import type { Arena } from "../../ops/memory.ts";
 import { GROUP, MAX_STREAMS, MAX_WINDOW } from "../../ops/native.gen.ts";
-import type { Matrix, Operations } from "../../ops/operations.ts";
+import type { Operations } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
-import { type Activations, roundedBytes } from "./activations.ts";
+import type { Activations } from "./activations.ts";
 import type { KernelCall } from "./kernels.ts";
 import { requireOnCuda } from "./limits.ts";
 import {
   bytesOf,
-  checkShared,
-  isFloat,
+  inputBytes,
+  lanesFor,
+  loadedBytes,
   most,
-  roomsBytes,
-  rowRoom,
   SHARED_BYTES,
-  STEP_COLUMNS,
+  tokenTiles,
 } from "./tiling.ts";
 
-/** With no more, two blocks fit a multiprocessor. */
-const MOST_WARPS = Number(process.env.XW ?? 8);
+type HyperMix = Operations["HyperMix"];
 
-/** Shared memory has the warps' rooms, the rounded inputs, then so many bytes of floats. */
-function layOut(matrices: readonly Matrix[], columns: number, warps: number, floatBytes: number) {
-  const rooms = { rowBytes: most(matrices, rowRoom), steps: 1 };
-  const roundedAt = roomsBytes(warps, rooms);
-  const floatsAt = roundedAt + (matrices.every(isFloat) ? 0 : roundedBytes(MAX_WINDOW, columns));
-  return { rooms, roundedAt, floatsAt, bytes: floatsAt + floatBytes };
-}
+const DOWN_WARPS = 12;
+const UP_WARPS = 16;
+const TILES = [1, 4] as const;
 
-const buildFor = (matrices: readonly Matrix[]) =>
-  matrices.every(({ type }) => type === "BF16") ? "_bf16" : "";
-
-export function hyperMix(
-  op: Operations["HyperMix"],
-  out: Activations,
-  scratch: Arena,
-): KernelCall[] {
-  const { tokens, streams, width, down, up, inject } = op;
+function tileDown({ tokens, streams, width, down, inject }: HyperMix) {
   const readers = inject ? [down, inject] : [down];
   for (const { type } of readers) {
     requireOnCuda(width % Math.max(8, blockFormat(type).weights) === 0, `${type} across streams`);
   }
-  // The number of warps fixes the order of the sums, so it does not depend on the tokens.
-  let warps = Math.min(MOST_WARPS, Math.ceil(width / (isFloat(down) ? 32 : STEP_COLUMNS)));
-  const downLayout = () => layOut(readers, width, warps, 64 * MAX_WINDOW * warps);
-  while (warps > 1 && downLayout().bytes > SHARED_BYTES) warps--;
-  const upLayout = layOut([up], up.columns, 2 * streams, 4 * tokens * (up.columns + 4));
+  let rows = DOWN_WARPS;
+  const bytes = (tile: number): number =>
+    most(readers, (matrix) => {
+      const weights = Math.min(rows, matrix.rows) * loadedBytes(matrix.rowBytes / streams);
+      return inputBytes(matrix, tile, width) + weights;
+    });
+  while (rows > 1 && bytes(1) > SHARED_BYTES) rows--;
+  const { tile, tiles, sharedBytes } = tokenTiles(tokens, TILES, bytes);
+  const groups = sum(readers.map((matrix) => Math.ceil(matrix.rows / rows)));
+  const grid = [tile + groups, tiles, streams] as const;
+  return {
+    tile,
+    rows,
+    shape: { grid, threads: 32 * DOWN_WARPS, sharedBytes, reads: bytesOf(readers) },
+  };
+}
 
+function tileUp({ tokens, streams, width, up }: HyperMix) {
+  let lanes = Math.max(4, lanesFor(up, 3, 4));
+  const bytes = (tile: number): number =>
+    inputBytes(up, tile) + UP_WARPS * loadedBytes((32 / lanes) * up.rowBytes);
+  while (lanes < 32 && bytes(1) > SHARED_BYTES) lanes *= 2;
+  const { tile, tiles, sharedBytes } = tokenTiles(tokens, TILES, bytes);
+  const entries = Math.floor(UP_WARPS / streams) * (32 / lanes);
+  const grid = [1 + Math.ceil(width / entries), tiles] as const;
+  const shape = { grid, threads: 32 * UP_WARPS, sharedBytes, reads: bytesOf([up]) };
+  return { tile, lanes, entries, shape };
+}
+
+/** Whether its blocks write whole groups of `out`, and so can round them. */
+export const writesGroups = (op: HyperMix): boolean => tileUp(op).entries % GROUP === 0;
+
+export function hyperMix(op: HyperMix, out: Activations, scratch: Arena): KernelCall[] {
+  const [down, up] = [tileDown(op), tileUp(op)];
   const args = {
     op,
-    partials: scratch.tensor(tokens * streams, down.rows + MAX_STREAMS),
-    inverses: scratch.tensor(tokens, streams),
+    partials: scratch.tensor(MAX_WINDOW * MAX_STREAMS, op.down.rows + (op.inject?.rows ?? 0)),
+    inverses: scratch.tensor(MAX_WINDOW, MAX_STREAMS),
     out,
+    downRows: down.rows,
+    upLanes: up.lanes,
   };
   return [
-    {
-      kernel: `hyper_window/hyper_down${buildFor(readers)}`,
-      args: { ...args, ...downLayout() },
-      grid: [sum(readers.map(({ rows }) => Math.ceil(rows / 16))) + tokens, streams],
-      threads: 32 * warps,
-      sharedBytes: checkShared(downLayout().bytes),
-      reads: bytesOf(readers),
-      part: "hyper: down",
-    },
-    {
-      kernel: `hyper_window/hyper_up${buildFor([up])}`,
-      args: { ...args, ...upLayout },
-      grid: [Math.ceil(width / GROUP) + 1],
-      threads: 64 * streams,
-      sharedBytes: checkShared(upLayout.bytes),
-      reads: bytesOf([up]),
-      part: "hyper: up",
-    },
+    { kernel: `hyper_window/hyper_down_${down.tile}`, args, ...down.shape },
+    { kernel: `hyper_window/hyper_up_${up.tile}`, args, ...up.shape },
   ];
 }

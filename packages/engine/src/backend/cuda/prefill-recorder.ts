@@ -7,7 +7,7 @@ import type { ExpertBank, Operations } from "../../ops/operations.ts";
 import type { Executor, PrefillRecorder } from "../backend.ts";
 import { floatsOnly } from "./activations.ts";
 import { attention } from "./attention.ts";
-import type { CudaBackend } from "./backend.ts";
+import type { CardSetup } from "./card.ts";
 import { type ExpertFeed, type FeedRequest, ringShape } from "./expert-feed.ts";
 import { experts, type Step } from "./experts-prefill.ts";
 import { deltaWidth, requireRoutable } from "./limits.ts";
@@ -23,11 +23,11 @@ export class CudaPrefill implements PrefillRecorder {
   private readonly lowerings: { [Name in keyof Operations]: (args: Operations[Name]) => Step[] };
 
   constructor(
-    private readonly backend: CudaBackend,
+    private readonly setup: CardSetup,
     chunks: readonly number[],
   ) {
-    const [{ scratch }, { card }] = [this, backend];
-    const ring = ringShape(backend.banks, chunks);
+    const [{ scratch }, { card }] = [this, setup];
+    const ring = ringShape(setup.banks, chunks);
     const region = scratch.reserve(ring.segments * ring.segmentExperts * ring.stride);
     this.request = { banks: this.banks, chunks, ring: { ...ring, region } };
     this.lowerings = {
@@ -114,6 +114,6 @@ export class CudaPrefill implements PrefillRecorder {
   private experts(op: Operations["Experts"]): Step[] {
     requireRoutable(op);
     if (this.banks.at(-1) !== op.bank) this.banks.push(op.bank);
-    return experts(op, this.scratch, this.backend);
+    return experts(op, this.scratch, this.setup);
   }
 }

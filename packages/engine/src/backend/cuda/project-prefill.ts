@@ -5,7 +5,7 @@ import { TILE_BYTES, TILE_SIDE } from "../../ops/native.gen.ts";
 import type { Matrix, Operations, Residual } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
 import { type Activations, floatsOnly, inputFor } from "./activations.ts";
-import type { Card } from "./backend.ts";
+import type { Card } from "./card.ts";
 import { type KernelCall, threadEach } from "./kernels.ts";
 import { project } from "./project.ts";
 import { isFloat } from "./tiling.ts";
@@ -68,12 +68,12 @@ function only(
   return { ...op, matrices: op.matrices.filter(wanted), outs, count: outs.length };
 }
 
-function projectInBf16(op: Operations["Project"], scratch: Arena): KernelCall[] {
+function projectInBf16(op: Operations["Project"], scratch: Arena, card: Card): KernelCall[] {
   const { x } = op;
   const isUntiled = ({ rows, columns }: Matrix) =>
     rows < LEAST_TILED_ROWS || rows * columns > MOST_CONVERTED_WEIGHTS;
   const [untiled, { matrices, outs }] = [only(op, isUntiled), only(op, (one) => !isUntiled(one))];
-  const calls = untiled.count > 0 ? project(untiled, floatsOnly(x), scratch) : [];
+  const calls = untiled.count > 0 ? project(untiled, floatsOnly(x), card) : [];
   if (matrices.length === 0) return calls;
   const out = scratch.reserve(2 * x.rows * x.width);
   const matrix = { data: x, format: 0, rows: x.rows, columns: x.width, rowBytes: 4 * x.width };
@@ -109,7 +109,7 @@ export function projectPrompt(
   const rest = only(op, (matrix) => !takesIntegers(card, matrix));
   return [
     ...(blocks.count > 0 ? projectInIntegers(blocks, input, scratch, null) : []),
-    ...projectInBf16(rest, scratch),
+    ...projectInBf16(rest, scratch, card),
   ];
 }
 
@@ -124,7 +124,7 @@ export function projectAndAdd(
     return projectInIntegers(product, floatsOnly(x), scratch, residual);
   const y = scratch.tensor(tokens, matrix.rows);
   return [
-    ...projectInBf16({ ...product, outs: [y] }, scratch),
+    ...projectInBf16({ ...product, outs: [y] }, scratch, card),
     {
       kernel: "rows/add_rows",
       args: { y, residual, width: y.width },

@@ -1,7 +1,7 @@
 // A kernel that starts beside another often gets two blocks on some multiprocessors and none on
 // others. Asking for half of the shared memory prevents that.
 
-import type { Card } from "./backend.ts";
+import type { Card } from "./card.ts";
 import type { KernelCall } from "./kernels.ts";
 
 /** What the kernels declare themselves, and what the card keeps for each block. */
@@ -16,11 +16,7 @@ export function spreadOut(calls: readonly KernelCall[], card: Card): KernelCall[
     const blocks = call.grid.reduce<number>((product, side) => product * (side ?? 1), 1);
     const fills = blocks > card.multiprocessors / 2 && blocks <= card.multiprocessors;
     const fits = Math.max(bytesOf(spread.at(-1)), bytesOf(calls[i + 1])) + RESERVE_BYTES <= half;
-    spread.push(
-      !process.env.XS && fills && fits
-        ? { ...call, sharedBytes: Math.max(bytesOf(call), half) }
-        : call,
-    );
+    spread.push(fills && fits ? { ...call, sharedBytes: Math.max(bytesOf(call), half) } : call);
   }
   return spread;
 }

@@ -7,9 +7,9 @@ import type { Cost, Executor, WindowProgram, WindowRecorder } from "../backend.t
 import { floatsOnly, withRoundedCopy, type Activations } from "./activations.ts";
 import { attention } from "./attention.ts";
 import { experts } from "./experts-window.ts";
-import type { CudaBackend } from "./backend.ts";
+import type { CardSetup } from "./card.ts";
 import type { Gpu } from "./gpu.ts";
-import { hyperMix } from "./hyper-window.ts";
+import { hyperMix, writesGroups } from "./hyper-window.ts";
 import type { KernelCall, Lowering } from "./kernels.ts";
 import { deltaWidth } from "./limits.ts";
 import { project } from "./project.ts";
@@ -35,7 +35,7 @@ function deltaNet(op: Operations["DeltaNet"], out: Activations, sequences: numbe
 
 /** For the operations whose kernels can round their output as they write it: that output. */
 const ROUNDABLE: { [Name in keyof Operations]?: (op: Operations[Name]) => Tensor | null } = {
-  HyperMix: ({ out }) => out,
+  HyperMix: (op) => (writesGroups(op) ? op.out : null),
   Norm: ({ out }) => out,
   DeltaNet: ({ out }) => out,
   Attention: ({ out }) => out,
@@ -52,16 +52,16 @@ export class CudaWindow implements WindowRecorder {
   private readonly lowerings: { [Name in keyof Operations]: Lowering<Name> };
 
   constructor(
-    private readonly backend: CudaBackend,
+    private readonly setup: CardSetup,
     sequences: number,
   ) {
-    const [{ scratch }, { handOff }] = [this, backend];
+    const [{ scratch }, { card, handOff }] = [this, setup];
     this.lowerings = {
       ...sharedLowerings(scratch),
-      Project: (op) => project(op, this.activations(op.x), scratch),
+      Project: (op) => project(op, this.activations(op.x), card),
       ProjectAdd: ({ matrix, residual, ...rest }) => {
         const op = { ...rest, matrices: [matrix], outs: [], count: 1 };
-        return project(op, this.activations(op.x), scratch, residual);
+        return project(op, this.activations(op.x), card, residual);
       },
       Norm: (op) => norm(op, this.activations(op.out)),
       HyperMix: (op) => hyperMix(op, this.activations(op.out), scratch),
@@ -101,7 +101,7 @@ export class CudaWindow implements WindowRecorder {
 
   finish(executor: Executor, { timed = false } = {}): WindowProgram {
     const gpu = executor.gpu!;
-    const { card, handOff } = this.backend;
+    const { card, handOff } = this.setup;
     const steps = [...this.steps, ...this.outputs];
     const walk = (answer: () => Promise<void>) => this.walk(gpu, steps, answer);
     if (!handOff.isPinned) {
@@ -132,7 +132,7 @@ export class CudaWindow implements WindowRecorder {
     steps: readonly (KernelCall | Transfer)[],
     answer: () => Promise<void>,
   ) {
-    const { handOff } = this.backend;
+    const { handOff } = this.setup;
     for (const step of steps) {
       if ("kernel" in step && step.kernel === "routing/combine_window") {
         for (const transfer of handOff.relay("cpu")) gpu.queue(transfer);
@@ -158,11 +158,11 @@ export class CudaWindow implements WindowRecorder {
       threads: 1,
     });
     const stamped = calls.flatMap((call, i) => [call, stamp(i + 1)]);
-    return [stamp(0), ...stamped, asLaunch({ target: this.backend.stamps, source: this.stamps })];
+    return [stamp(0), ...stamped, asLaunch({ target: this.setup.stamps, source: this.stamps })];
   }
 
   private costsOf(calls: readonly KernelCall[]): Cost[] {
-    const { buffer, byteOffset } = this.backend.stamps.memory.view();
+    const { buffer, byteOffset } = this.setup.stamps.memory.view();
     const times = new BigUint64Array(buffer, byteOffset, calls.length + 1);
     return calls.map((call, i) => ({
       part: partOf(call),

@@ -41,7 +41,8 @@ export const growthBy = (pictures: readonly Picture[]): number =>
   sum(pictures.map((picture) => tokensOf(picture) - 1));
 
 /** Puts each picture's tokens in the place of the next `pad`. */
-export function withPictures(tokens: readonly number[], pad: number, given: readonly Picture[]) {
+export function withPictures(tokens: number[], pad: number, given: readonly Picture[]) {
+  if (given.length === 0) return { prompt: tokens, pictures: [] };
   const prompt: number[] = [];
   const pictures: PlacedPicture[] = [];
   for (const token of tokens) {
