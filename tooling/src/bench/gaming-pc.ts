@@ -7,7 +7,7 @@ import { promisify } from "node:util";
 import { complete, watchHealth } from "./harness/client.ts";
 import * as cli from "./harness/command.ts";
 import { figure, gib, markdownTable, spread, verdict } from "./harness/format.ts";
-import { watchMemory } from "./harness/memory.ts";
+import { CACHED_BYTES, watchMemory } from "./harness/memory.ts";
 import { environmentOf, PROFILES } from "./harness/profiles.ts";
 import { progress, type Results } from "./harness/results.ts";
 import { startMoraine } from "./harness/servers.ts";
@@ -32,8 +32,13 @@ interface Entry {
   vramBytes: number;
 }
 
-const dropPages = (file: string) =>
-  promisify(execFile)("sh", ["-c", 'sync "$0" && dd if="$0" iflag=nocache count=0', file]);
+async function dropPages(file: string): Promise<void> {
+  const run = promisify(execFile);
+  await run("sh", ["-c", 'sync "$0" && dd if="$0" iflag=nocache count=0', file]);
+  await run("fincore", [...CACHED_BYTES, file]).catch((cause: unknown) => {
+    throw new Error("counting the file's cached pages needs util-linux's fincore", { cause });
+  });
+}
 
 async function converse(model: string, flags: Flags): Promise<Entry> {
   const { promptTokens, decodeTokens } = flags;

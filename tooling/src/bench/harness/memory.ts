@@ -12,6 +12,8 @@ export interface Peaks {
 }
 
 const QUERY = ["--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"];
+/** For util-linux's fincore. */
+export const CACHED_BYTES = ["-nb", "-o", "RES"];
 
 /** Call the result while the process still lives: it takes a last sample and stops. */
 export function watchMemory(pid: number | undefined, file?: string): () => Promise<Peaks> {
@@ -28,7 +30,7 @@ export function watchMemory(pid: number | undefined, file?: string): () => Promi
   };
   let cachedBytes = 0;
   const sampleCache = (path: string) =>
-    execFile("fincore", ["-nb", "-o", "RES", path], (error, text) => {
+    execFile("fincore", [...CACHED_BYTES, path], (error, text) => {
       cachedBytes = error ? Infinity : Number(text);
     });
   const cacheTimer = file && setInterval(sampleCache, 1000, file);
