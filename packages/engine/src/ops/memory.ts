@@ -15,27 +15,37 @@ export interface Tensor extends Pointer {
 
 export const alignUp = (bytes: number, to: number): number => Math.ceil(bytes / to) * to;
 
-/** A pointer whose address is asked for only when it is needed. */
-export function later(address: () => number): Pointer {
-  return {
-    get address() {
-      return address();
-    },
-  };
+// These are classes because a prompt makes thousands of them, and V8 is slow to make and to collect
+// objects that have a getter of their own.
+
+class LatePointer implements Pointer {
+  constructor(private readonly find: () => number) {}
+
+  get address(): number {
+    return this.find();
+  }
 }
+
+class PlacedTensor implements Tensor {
+  constructor(
+    private readonly base: Pointer,
+    readonly rows: number,
+    readonly width: number,
+  ) {}
+
+  get address(): number {
+    return this.base.address;
+  }
+}
+
+/** A pointer whose address is asked for only when it is needed. */
+export const later = (address: () => number): Pointer => new LatePointer(address);
 
 export const offsetBy = (base: Pointer, bytes: number): Pointer =>
   later(() => base.address + bytes);
 
-export function tensorAt(base: Pointer, rows: number, width: number): Tensor {
-  return {
-    rows,
-    width,
-    get address() {
-      return base.address;
-    },
-  };
-}
+export const tensorAt = (base: Pointer, rows: number, width: number): Tensor =>
+  new PlacedTensor(base, rows, width);
 
 /** All of its rows are the tensor itself. */
 export function sliceRows(tensor: Tensor, first: number, rows: number): Tensor {

@@ -19,6 +19,10 @@ export class Budget {
     return this.spares.reduce((free, spare) => free + spare.bytes, this.limit - this.bytes);
   }
 
+  hasSpare(bytes: number): boolean {
+    return this.spares.some((spare) => spare.bytes === bytes);
+  }
+
   /** Counts RAM that is no buffer; a negative amount gives it back. It must be `free`. */
   charge(bytes: number): void {
     while (this.bytes + bytes > this.limit && this.spares.length > 0) this.drop(this.spares.pop()!);

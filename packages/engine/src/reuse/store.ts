@@ -208,8 +208,8 @@ export class Store {
 
   private async take(kind: Kind, besides: number, claim: number): Promise<SavedBytes | undefined> {
     const bytes = this.bytesOf(kind);
-    await this.budget.settle();
     const isShort = () => this.budget.free < bytes + besides;
+    if (isShort() || !this.budget.hasSpare(bytes)) await this.budget.settle();
     if (isShort() && this.roomFor(claim) < bytes + besides) return undefined;
     while (isShort()) {
       const victim = this.leastWorthInRam(claim);
