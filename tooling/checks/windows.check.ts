@@ -16,7 +16,13 @@ const SIMULATOR = "cuda-runtime/build/Release/simulated_gpu.so";
 const scratch = fs.mkdtempSync(join(tmpdir(), "moraine-windows-"));
 const at = (...parts: string[]) => join(scratch, ...parts);
 const onWindows = (path: string) => `Z:${path.replaceAll("/", "\\")}`;
-const env = { ...process.env, WINEPREFIX: at("wine"), WINEDEBUG: "-all", LANG: "C.UTF-8", LC_ALL: "C.UTF-8" };
+const env = {
+  ...process.env,
+  WINEPREFIX: at("wine"),
+  WINEDEBUG: "-all",
+  LANG: "C.UTF-8",
+  LC_ALL: "C.UTF-8",
+};
 const run = (cwd: string, command: string, ...args: string[]) =>
   execFileSync(command, args, { cwd, env, encoding: "utf8", maxBuffer: 2 ** 28 });
 
@@ -59,6 +65,14 @@ async function runOnBoth(args: string[], variables = { linux: {}, windows: {} })
   return reply;
 }
 
+/** The image library needs one function of Windows 10 that Wine 8 has only under an older name. */
+function addProcessPrng(): void {
+  fs.writeFileSync(at("prng.def"), "EXPORTS\nProcessPrng = advapi32.SystemFunction036\n");
+  const library = at("wine/drive_c/windows/system32/bcryptprimitives.dll");
+  if (!fs.existsSync(library))
+    run(scratch, "x86_64-w64-mingw32-g++-posix", "-shared", "prng.def", "-o", library);
+}
+
 beforeAll(async () => {
   buildForWindows({ withSimulator: true });
   pack(at("tarballs"));
@@ -69,14 +83,28 @@ beforeAll(async () => {
   const install = ["install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];
   run(at("node"), "npm", ...install, "--force", NODE);
   run(scratch, "wine", "winecfg", "-v", "win10");
+  addProcessPrng();
 
   // Under Wine, Node makes no connections. So Linux fills a cache, from which Windows installs.
   const tarballs = PACKAGES.map((name) => tarballOf(at("tarballs"), name));
-  run(at("linux"), "npm", ...install, `--cache=${at("cache")}`, "--os=win32", "--cpu=x64", ...tarballs);
+  run(
+    at("linux"),
+    "npm",
+    ...install,
+    `--cache=${at("cache")}`,
+    "--os=win32",
+    "--cpu=x64",
+    ...tarballs,
+  );
   const npm = fs.realpathSync(run(scratch, "which", "npm").trim());
   const registry = run(scratch, "npm", "config", "get", "registry").trim();
   const offline = ["--offline", `--cache=${onWindows(at("cache"))}`, `--registry=${registry}`];
-  await windowsNode([onWindows(join(dirname(npm), "npm-cli.js")), ...install, ...offline, ...tarballs.map(onWindows)]);
+  await windowsNode([
+    onWindows(join(dirname(npm), "npm-cli.js")),
+    ...install,
+    ...offline,
+    ...tarballs.map(onWindows),
+  ]);
 }, 1_200_000);
 
 afterAll(() => {
@@ -95,7 +123,10 @@ test("the demo", async () => {
 
 test("doctor", async () => {
   const report = JSON.parse(await windowsNode([MORAINE, "doctor", "--json"]));
-  expect(report).toMatchObject({ system: expect.stringMatching(/^Windows/), gpu: { error: expect.stringContaining("nvcuda.dll") } });
+  expect(report).toMatchObject({
+    system: expect.stringMatching(/^Windows/),
+    gpu: { error: expect.stringContaining("nvcuda.dll") },
+  });
 });
 
 test("a split model and a picture under a path that is not ASCII, with experts from the disk", async () => {
@@ -105,7 +136,16 @@ test("a split model and a picture under a path that is not ASCII, with experts f
   await writeSyntheticProjector(join(folder, "mmproj.gguf"));
   await syntheticPicture(128, 64).toFile(join(folder, "é.png"));
   const disk = ["--cache-slots=9", "--resident-budget-gib=0.0002"];
-  const { stats, tokens } = await runOnBoth([model, ...VOLCANO, "--image", join(folder, "é.png"), "-n", "12", "--ignore-eos", ...disk]);
+  const { stats, tokens } = await runOnBoth([
+    model,
+    ...VOLCANO,
+    "--image",
+    join(folder, "é.png"),
+    "-n",
+    "12",
+    "--ignore-eos",
+    ...disk,
+  ]);
   expect(tokens).toHaveLength(12);
   expect(stats.cache.fileReads).toBeGreaterThan(0);
 });
@@ -136,9 +176,15 @@ test("decoding on the simulated GPU", { timeout: 300_000 }, async () => {
     fs.writeFileSync(join(kernels, name), ptx.slice(ptx.indexOf(".version")));
   }
   const card = { MORAINE_SIMULATED_SM: "89" };
-  const { stats } = await runOnBoth(["--device=cuda", "--cache-slots=16", "--raw", "-p", "A volcano", "-n", "3"], {
-    linux: { ...card, MORAINE_CUDA_DRIVER: join(ROOT, "packages", SIMULATOR) },
-    windows: { ...card, MORAINE_CUDA_DRIVER: onWindows(join(WINDOWS_BUILDS, "cuda-runtime/simulated_gpu.dll")) },
-  });
+  const { stats } = await runOnBoth(
+    ["--device=cuda", "--cache-slots=16", "--raw", "-p", "A volcano", "-n", "3"],
+    {
+      linux: { ...card, MORAINE_CUDA_DRIVER: join(ROOT, "packages", SIMULATOR) },
+      windows: {
+        ...card,
+        MORAINE_CUDA_DRIVER: onWindows(join(WINDOWS_BUILDS, "cuda-runtime/simulated_gpu.dll")),
+      },
+    },
+  );
   expect(stats.cache.misses).toBeGreaterThan(0);
 });
