@@ -54,9 +54,12 @@ await new Command("tool-calls")
     for (const content of PROMPTS) {
       for (let seed = 0; seed < samples; seed++) {
         const request = { messages: [{ role: "user" as const, content }], tools, seed };
-        const outcome = outcomeOf(
-          await (await engine.chat({ ...request, maxTokens: 120 })).reply(),
-        );
+        const reply = await (await engine.chat({ ...request, maxTokens: 120 })).reply();
+        const outcome = outcomeOf(reply);
+        if (outcome !== "Valid calls") {
+          const written = JSON.stringify(await engine.detokenize(reply.tokens));
+          console.error(`${outcome}, with seed ${seed} for "${content}": ${written}`);
+        }
         counts.set(outcome, (counts.get(outcome) ?? 0) + 1);
       }
     }

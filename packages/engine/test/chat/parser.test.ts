@@ -7,6 +7,7 @@ import { Toolset } from "../../src/chat/guide/constraints.ts";
 import { Guide } from "../../src/chat/guide/guide.ts";
 import { ReplyParser } from "../../src/chat/parser/reply-parser.ts";
 import { ReplyWriter } from "../../src/chat/parser/reply-writer.ts";
+import { tabulate } from "../../src/text/token-table.ts";
 
 const properties = {
   text: { type: "string" },
@@ -298,6 +299,24 @@ test("any split of any output gives the same reply", async () => {
     expect(await parseChunks(chunks, given)).toEqual(await parseChunks([bytes], given));
   });
   await fc.assert(property, { seed: 1, numRuns: 1000 });
+});
+
+test.for([
+  [granite, [">", ">[", '>[{"', ">`", "s"]],
+  [hermes, [">", '>{"', ">`", "s"]],
+])("the token that ends an opener starts no wrong call: %#", async ([dialect, expected]) => {
+  const tokens = [">", ">[", ">[]", '>[{"', '>{"', ">{}", ">`", "s"];
+  const table = await tabulate(tokens.length, (token) => Buffer.from(tokens[token]));
+  using live = new Guide({ table, endTokens: new Set(), markup: new Map() });
+  const shape = { thinking: "none", dialect, tools: new Toolset(tools, dialect.form) };
+  const parser = new ReplyParser(shape, new ReplyWriter(() => {}), live);
+  const allowedAfter = async (text) => {
+    await parser.push(Buffer.from(text));
+    const verdicts = await Promise.all(tokens.map((_, token) => live.allows(token)));
+    return tokens.filter((_, token) => verdicts[token]);
+  };
+  expect(await allowedAfter("<tool_call")).toEqual(expected);
+  expect(await allowedAfter("s")).toEqual(tokens);
 });
 
 test("with one tag dropped, doubled or moved, each call is one that was meant", async () => {

@@ -26,6 +26,8 @@ export interface Dialect {
   readonly form: CallForm;
   /** The markers at which a call may start. A call that is forced starts with the first. */
   readonly openers: readonly string[];
+  /** In JSON, what comes after an opener. One token can hold the opener's end and a start of this. */
+  readonly callStart?: string;
   /**
    * Reads the calls that start at an opener, and tells the cursor at each step what may follow.
    * False, with nothing taken, if none does. An opener within a line of text may be mere prose.

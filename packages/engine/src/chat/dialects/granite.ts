@@ -4,17 +4,20 @@ import { CALL_LIST_OPEN, CALL_OPEN } from "../markup.ts";
 import type { Dialect } from "./dialect.ts";
 import { readCallObject } from "./json-call.ts";
 
+const LIST_START = '[{"name":';
+
 export const granite: Dialect = {
   recognises: (template) => template.includes(CALL_LIST_OPEN),
   endTokens: ["<|end_of_text|>", "<|im_end|>"],
   form: "json",
   // The template teaches the first, and the models often write the second.
   openers: [CALL_LIST_OPEN, CALL_OPEN],
+  callStart: LIST_START,
 
   *readCalls(context, opener, isInProse) {
     const { cursor, allowsParallel } = context;
     const onlyFor = isInProse && opener === CALL_OPEN ? ["[", "{"] : undefined;
-    cursor.expect({ exact: ['[{"name":'], spaced: true, onlyFor }, opener.length);
+    cursor.expect({ exact: [LIST_START], spaced: true, onlyFor }, opener.length);
     let start = yield* cursor.matchSpaced(["["], opener.length);
     let found = false;
     while (start !== undefined) {

@@ -17,6 +17,7 @@ export const hermes: Dialect = {
   ],
   form: "json",
   openers: [CALL_OPEN],
+  callStart: '{"name":',
 
   *readCalls(context, opener, isInProse) {
     const { cursor } = context;

@@ -87,12 +87,20 @@ export class Cursor {
     return !cutOff;
   }
 
-  /** Passes text on as it comes, up to the first marker, which it returns and leaves in place. */
-  *passUntil(markers: readonly string[], sink: TextSink): Reading<string | undefined> {
+  /**
+   * Passes text on as it comes, up to the first marker, which it returns and leaves in place.
+   * `onWait` is called before each wait, when `text` is what could still grow into a marker.
+   */
+  *passUntil(
+    markers: readonly string[],
+    sink: TextSink,
+    onWait?: () => void,
+  ): Reading<string | undefined> {
     for (;;) {
       const { index, marker } = findMarker(this.text, markers, Boolean(this.end));
       if (index > 0) sink(this.take(index));
       if (marker !== undefined || this.end) return marker;
+      onWait?.();
       yield undefined;
     }
   }

@@ -188,14 +188,24 @@ export class ReplyParser {
     };
 
     for (let opener; ;) {
-      cursor.expect(undefined);
-      if (!(opener = yield* cursor.passUntil(this.#openers, pass))) break;
+      opener = yield* cursor.passUntil(this.#openers, pass, () => this.#guardOpener());
+      if (!opener) break;
       if (yield* this.#readCalls(opener, isInLine))
         [space.held, afterCall, isInLine] = ["", true, false];
       else if (this.#isCutInsideOpening(opener)) return;
       else pass(cursor.take(opener.length));
     }
     if (!afterCall) writer.content(space.held);
+  }
+
+  /** Text is free, but the token that ends an opener, such as `>[]`, must not begin a wrong call. */
+  #guardOpener(): void {
+    const { text } = this.#cursor;
+    const { callStart } = this.shape.dialect;
+    const last = this.#openers.find((opener) => opener.slice(0, -1) === text)?.at(-1);
+    if (!last || !callStart) return this.#cursor.expect(undefined);
+    const onlyFor = [`${last}[`, `${last}{`];
+    this.#cursor.expect({ exact: [last + callStart], onlyFor, mayEnd: true }, text.length);
   }
 
   /** Whether the limit fell before a call's name was whole. Such a stub is not content. */
