@@ -57,7 +57,7 @@ await new Command("tool-calls")
         const reply = await (await engine.chat({ ...request, maxTokens: 120 })).reply();
         const outcome = outcomeOf(reply);
         if (outcome !== "Valid calls") {
-          const written = JSON.stringify(await engine.detokenize(reply.tokens));
+          const written = JSON.stringify(engine.detokenize(reply.tokens));
           console.error(`${outcome}, with seed ${seed} for "${content}": ${written}`);
         }
         counts.set(outcome, (counts.get(outcome) ?? 0) + 1);

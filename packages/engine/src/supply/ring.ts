@@ -203,7 +203,7 @@ export class Ring implements ExpertFeed {
     const isTimed = this.timedBytes === 0 && experts.length >= 16 && blocks.every(isInRam);
     if (isTimed) this.timedBytes = experts.length * bank.blockBytes;
 
-    let open!: { resolve(): void; reject(reason: Error): void };
+    let open!: { resolve: () => void; reject: (reason: Error) => void };
     const released = new Promise<void>((resolve, reject) => (open = { resolve, reject }));
     const ready = Promise.all([released, this.batches.at(-1)?.queued]).then(() => {
       link.stream.wait(read);

@@ -27,7 +27,7 @@ export interface Window {
   readonly banks: readonly ExpertBank[];
   readonly tokens: number;
   /** Makes the inputs fit for a second run, after a first that went wrong. */
-  prepareAgain(): void;
+  readonly prepareAgain: () => void;
 }
 
 const NO_FETCHES = new Uint8Array();
@@ -84,9 +84,10 @@ export class Supply {
       feed = open && ring && recorder.request && new Ring(ring, open, recorder.request);
       await recorder.run(executor, feed);
     } finally {
-      const ends = await Promise.allSettled([executor.stream.synchronize(), feed?.end()]);
+      const ends = [executor.stream.synchronize(), Promise.resolve(feed?.end())];
+      await Promise.allSettled(ends);
       open?.end();
-      await Promise.all(ends.map((end) => end.status === "rejected" && Promise.reject(end.reason)));
+      await Promise.all(ends);
     }
   }
 

@@ -28,11 +28,11 @@ test("a healthy machine gets no advice", () => {
 });
 
 test.for<[string, string, string, Partial<Diagnosis>]>([
-  ["Build", "problem", "nvcc", { kernels: [] }],
+  ["Build", "problem", "pnpm build", { kernels: [] }],
   ["Build", "problem", "driver 580", { gpu: { ...gpu, kernelError: "no binary" } }],
   ["CPU", "problem", "C library", { cpu: { error: "GLIBC_2.34 not found" } }],
   ["CPU", "warning", "AVX2", { cpu: { threads: 2, instructionSets: ["portable"] } }],
-  ["RAM", "warning", "--resident-experts", { ram: { free: 20 * GIB, total: 32 * GIB } }],
+  ["RAM", "warning", "fast SSD", { ram: { free: 20 * GIB, total: 32 * GIB } }],
   ["GPU", "problem", "CUDA_VISIBLE_DEVICES", { gpu: { error: "no device" } }],
   ["GPU", "problem", "8.0 or later", { gpu: { ...gpu, computeCapability: 75 } }],
   ["VRAM", "warning", "Other programs", { gpu: { ...gpu, vram: { free: GIB, total: 8 * GIB } } }],
