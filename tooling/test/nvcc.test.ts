@@ -12,7 +12,8 @@ const nvccScript = (version, newest = 120) =>
 function choose({ card = "", nvcc = "", online = true, ...env }) {
   const cache = fs.mkdtempSync(join(tmpdir(), "moraine-nvcc-"));
   onTestFinished(() => fs.rmSync(cache, { recursive: true }));
-  const put = (name, script) => fs.writeFileSync(join(cache, name), `#!/bin/sh\n${script}`, { mode: 0o755 });
+  const put = (name, script) =>
+    fs.writeFileSync(join(cache, name), `#!/bin/sh\n${script}`, { mode: 0o755 });
   if (card) put("nvidia-smi", `echo '${card}'`);
   if (nvcc) put("nvcc", nvcc);
   put("wheel", nvccScript("13.0.88"));
@@ -48,7 +49,10 @@ test.for([
 });
 
 test("it compiles for the machine's cards, and to PTX for one that is too new", () => {
-  expect(choose({ card: `${RTX_50}\n8.6, 590.44` })).toMatchObject({ machineCode: [120, 86], ptx: [] });
+  expect(choose({ card: `${RTX_50}\n8.6, 590.44` })).toMatchObject({
+    machineCode: [120, 86],
+    ptx: [],
+  });
   expect(choose({ card: "14.0, 700.1" })).toMatchObject({ machineCode: [90], ptx: [80, 90] });
 });
 

@@ -62,7 +62,9 @@ async function measure(model: string, projector: string, flags: Flags): Promise<
   const options = { context: 32_768, imageMaxTokens: 4096, ...flags.options, mmproj: projector };
   const { reading, encoding } = await timePictures(model, options, pictures);
   const text = `${MEDIA.repeat(RUNS - 1)}?`;
-  const peer = flags.judge && (await judge(flags.judge, { model, projector, text, pictures: pictures.slice(1) }));
+  const peer =
+    flags.judge &&
+    (await judge(flags.judge, { model, projector, text, pictures: pictures.slice(1) }));
   const rows = [
     ["Decoding and resizing a PNG of 1920 × 1080, ms", spread(reading.slice(1))],
     ["Encoding it, ms", spread(encoding.slice(1))],

@@ -8,7 +8,9 @@ const cache = join(import.meta.dirname, "../../../.cache");
 
 try {
   if (process.platform !== "linux") {
-    throw new BuildError("Moraine is built on Linux or in WSL2, for Windows too; see docs/install.md");
+    throw new BuildError(
+      "Moraine is built on Linux or in WSL2, for Windows too; see docs/install.md",
+    );
   }
   mkdirSync(cache, { recursive: true });
   const choice = chooseCompiler({ env: process.env, cache, say: console.error });

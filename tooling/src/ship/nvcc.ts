@@ -5,7 +5,11 @@ import { spawnSync } from "node:child_process";
 import * as fs from "node:fs";
 import { delimiter, join } from "node:path";
 
-const PINNED = { version: "13.0", driver: 580, requirements: join(import.meta.dirname, "nvcc.txt") };
+const PINNED = {
+  version: "13.0",
+  driver: 580,
+  requirements: join(import.meta.dirname, "nvcc.txt"),
+};
 /** Cards from sm_90 on overlap launches, so they must not fall back on PTX that lacks the waits. */
 const PORTABLE = { machineCode: [90], ptx: [80, 90] };
 const ALL = { ...PORTABLE, machineCode: [80, 86, 89, 90, 120] };
@@ -39,23 +43,32 @@ function cardsOf(host: Host): { capabilities: number[]; driver: number } {
   const query = ["--query-gpu=compute_cap,driver_version", "--format=csv,noheader"];
   const cards = [...outputOf(host, "nvidia-smi", ...query).matchAll(/^(\d+)\.(\d), (\d+)/gm)];
   const capabilities = cards.map(([, major, minor]) => Number(major + minor));
-  return { capabilities: [...new Set(capabilities)].filter((one) => one >= 80), driver: Number(cards[0]?.[3] ?? Infinity) };
+  return {
+    capabilities: [...new Set(capabilities)].filter((one) => one >= 80),
+    driver: Number(cards[0]?.[3] ?? Infinity),
+  };
 }
 
 function askedTargets({ env: { MORAINE_CUDA_ARCHS: text } }: Host): Targets | undefined {
   if (!text) return undefined;
   if (text === "all") return ALL;
   if (!/^\d+([;, ]\d+)*$/.test(text)) {
-    throw new BuildError(`MORAINE_CUDA_ARCHS is "${text}"; it must be "all" or a list such as "80;90"`);
+    throw new BuildError(
+      `MORAINE_CUDA_ARCHS is "${text}"; it must be "all" or a list such as "80;90"`,
+    );
   }
   const listed = [...new Set(text.split(/\D/).map(Number))];
   return { machineCode: listed, ptx: listed };
 }
 
 function installedCompilers({ env }: Host): string[] {
-  const toolkits = [env.CUDA_PATH, env.CUDA_HOME].flatMap((root) => (root ? join(root, "bin") : []));
+  const toolkits = [env.CUDA_PATH, env.CUDA_HOME].flatMap((root) =>
+    root ? join(root, "bin") : [],
+  );
   const folders = [...toolkits, ...(env.PATH ?? "").split(delimiter)];
-  return [...new Set(folders.map((folder) => join(folder, "nvcc")))].filter((path) => fs.existsSync(path));
+  return [...new Set(folders.map((folder) => join(folder, "nvcc")))].filter((path) =>
+    fs.existsSync(path),
+  );
 }
 
 function unknownTo(host: Host, nvcc: string, { machineCode }: Targets): number[] {
@@ -65,7 +78,9 @@ function unknownTo(host: Host, nvcc: string, { machineCode }: Targets): number[]
 
 /** Why an installed compiler will not do, if it will not. */
 function flawOf(host: Host, nvcc: string, targets: Targets, driver: number): string | undefined {
-  const [, major, minor, build] = (/V(\d+)\.(\d+)\.(\d+)/.exec(outputOf(host, nvcc, "--version")) ?? []).map(Number);
+  const [, major, minor, build] = (
+    /V(\d+)\.(\d+)\.(\d+)/.exec(outputOf(host, nvcc, "--version")) ?? []
+  ).map(Number);
   if (!(major >= 12)) return "it is older than 12.0";
   if (major >= 13 && driver < PINNED.driver) return `its kernels need driver ${PINNED.driver}`;
   const [unknown] = unknownTo(host, nvcc, targets);
@@ -82,10 +97,14 @@ function fetchPinned(host: Host): string {
   const partial = `${folder}.partial`;
   fs.rmSync(partial, { recursive: true, force: true });
   const pip = ["-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--retries=2"];
-  const { status } = spawnSync("python3", [...pip, "--target", partial, "-r", PINNED.requirements], {
-    env: { ...host.env, PIP_ROOT_USER_ACTION: "ignore", PIP_DISABLE_PIP_VERSION_CHECK: "1" },
-    stdio: "inherit",
-  });
+  const { status } = spawnSync(
+    "python3",
+    [...pip, "--target", partial, "-r", PINNED.requirements],
+    {
+      env: { ...host.env, PIP_ROOT_USER_ACTION: "ignore", PIP_DISABLE_PIP_VERSION_CHECK: "1" },
+      stdio: "inherit",
+    },
+  );
   if (status !== 0) {
     throw new BuildError(
       "the CUDA compiler could not be fetched. That needs the network, and Python's pip (the " +
@@ -105,7 +124,8 @@ export function chooseCompiler(host: Host): Choice | undefined {
     throw new BuildError(`MORAINE_FETCH_NVCC must be 1 or 0, not "${fetching}"`);
   }
   const [asked, cards] = [askedTargets(host), cardsOf(host)];
-  const own = cards.capabilities.length > 0 ? { machineCode: cards.capabilities, ptx: [] } : undefined;
+  const own =
+    cards.capabilities.length > 0 ? { machineCode: cards.capabilities, ptx: [] } : undefined;
   const targets = asked ?? own ?? PORTABLE;
   const driver = asked ? Infinity : cards.driver;
 

@@ -36,7 +36,14 @@ export function buildForWindows({ withSimulator = false } = {}): void {
     const definitions = Object.entries(settings).map(([key, value]) => `-D${key}=${value}`);
     run("cmake", "--log-level=warning", "-S", source, "-B", build, ...definitions);
     const addon = name.replace("-", "_");
-    run("cmake", "--build", build, "--parallel", "2", ...(withSimulator ? [] : ["--target", addon]));
+    run(
+      "cmake",
+      "--build",
+      build,
+      "--parallel",
+      "2",
+      ...(withSimulator ? [] : ["--target", addon]),
+    );
     const file = `${addon}.win32.node`;
     copyFileSync(join(build, file), join(source, "build/Release", file));
   }

@@ -6,8 +6,7 @@ import { json } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
 
 const SWITCHES = ["-bs", "-cmoe"];
-const VALUED =
-  "-m -np -ngl -fa -fit -ctxcp -cram -c -t -lm --moe-cache-mib -ub -b --host --port";
+const VALUED = "-m -np -ngl -fa -fit -ctxcp -cram -c -t -lm --moe-cache-mib -ub -b --host --port";
 
 const log = (line) => console.error(`0.00.237.410 ${line}`);
 

@@ -15,7 +15,9 @@ export async function fingerprintOf(files: readonly string[], settings: unknown)
   }
   // The kernels, and in a bundle this file, which is then all of the engine's code.
   const built = dirname(findBuilt(ADDON)!);
-  const kernels = (await readdir(built)).filter((name) => name === ADDON || name.endsWith(".fatbin")).sort();
+  const kernels = (await readdir(built))
+    .filter((name) => name === ADDON || name.endsWith(".fatbin"))
+    .sort();
   for (const file of [...kernels.map((name) => join(built, name)), new URL(import.meta.url)]) {
     hash.update(await readFile(file));
   }

@@ -195,8 +195,14 @@ describe.for(DEVICES)("a token's result does not depend on its batch, on $device
 
 describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
   /** `forPrefill` is the model that prefill is held to, if that is another. */
-  async function expectAgreement(part: Part, path: string, options: RuntimeOptions = {}, forPrefill?: string) {
-    const onCpu = async (model) => (await run(part, model, { ...options, device: "cpu" }, [TOKENS]))[0];
+  async function expectAgreement(
+    part: Part,
+    path: string,
+    options: RuntimeOptions = {},
+    forPrefill?: string,
+  ) {
+    const onCpu = async (model) =>
+      (await run(part, model, { ...options, device: "cpu" }, [TOKENS]))[0];
     const expected = await onCpu(path);
     const onCuda = { ...options, device: "cuda", cacheSlots: 24 } as const;
     const [window, prefill] = await run(part, path, onCuda, [5, TOKENS]);

@@ -31,8 +31,16 @@ const PATIENCE_MILLISECONDS = 10_000;
 /** PowerShell, or a POSIX shell. */
 const SHELL =
   process.platform === "win32"
-    ? { set: "$env:", variable: (name: string) => `$env:${name}`, evaluate: "moraine connect claude | iex" }
-    : { set: "export ", variable: (name: string) => `"$${name}"`, evaluate: 'eval "$(moraine connect claude)"' };
+    ? {
+        set: "$env:",
+        variable: (name: string) => `$env:${name}`,
+        evaluate: "moraine connect claude | iex",
+      }
+    : {
+        set: "export ",
+        variable: (name: string) => `"$${name}"`,
+        evaluate: 'eval "$(moraine connect claude)"',
+      };
 
 const CLIENTS = {
   opencode: {

@@ -35,7 +35,14 @@ export function doctorCommand(terminal: Terminal): Command {
       const facts = await diagnose({ pinGib, onProgress, signal: interruption.signal });
       const driver = await driverVersion();
       const findings = judge(facts, driver);
-      if (json) terminal.printJson({ system: `${type()} ${release()}`, node: process.version, ...facts, driver, findings });
+      if (json)
+        terminal.printJson({
+          system: `${type()} ${release()}`,
+          node: process.version,
+          ...facts,
+          driver,
+          findings,
+        });
       else terminal.print(formatFindings(findings));
       if (findings.some(({ verdict }) => verdict === "problem")) throw new Exit(1);
     });
