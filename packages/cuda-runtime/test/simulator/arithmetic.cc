@@ -100,22 +100,26 @@ int32_t dot_bytes(uint32_t a, uint32_t b, int32_t sum) {
   return sum;
 }
 
-void unpack_words(Warp& warp, const Instruction& in) {
+template <class Half>
+void unpack(Warp& warp, const Instruction& in) {
   warp.for_each_lane([&](int lane) {
     const uint64_t both = warp.read(in.operands[2])[lane];
-    warp.write(in.operands[0])[lane] = static_cast<uint32_t>(both);
-    warp.write(in.operands[1])[lane] = both >> 32;
+    warp.write(in.operands[0])[lane] = static_cast<Half>(both);
+    warp.write(in.operands[1])[lane] = static_cast<Half>(both >> 8 * sizeof(Half));
   });
 }
 
 void add_byte_operations(InstructionSet& set) {
   using T = uint32_t;
   set["mov.b64.pack"] = lanewise([](T low, T high) { return uint64_t{high} << 32 | low; });
-  set["mov.b64.unpack"] = {unpack_words};
+  set["mov.b64.unpack"] = {unpack<uint32_t>};
+  set["mov.b32.unpack"] = {unpack<uint16_t>};
   set["popc.b32"] = lanewise([](T a) { return std::popcount(a); });
   set["dp4a.s32.s32"] = lanewise([](T a, T b, int32_t c) { return dot_bytes<int8_t>(a, b, c); });
   set["dp4a.u32.s32"] = lanewise([](T a, T b, int32_t c) { return dot_bytes<uint8_t>(a, b, c); });
   set["shf.r.wrap.b32"] = lanewise([](T a, T b, T n) { return (uint64_t{b} << 32 | a) >> n % 32; });
+  set["shf.l.wrap.b32"] =
+      lanewise([](T a, T b, T n) { return (uint64_t{b} << 32 | a) << n % 32 >> 32; });
   set["prmt.b32"] = lanewise([](T low, T high, uint64_t nibbles) {
     uint64_t picked = 0;
 #pragma GCC unroll 4
