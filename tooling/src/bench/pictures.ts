@@ -81,6 +81,9 @@ await runProgram(
     .argument("<model>")
     .argument("<projector>")
     .addOption(jsonOptions())
-    .option("--judge <path>", "src/oracle/mtmd/judge.cc, linked with a llama.cpp that uses the GPU")
+    .option(
+      "--judge <path>",
+      "src/oracle/judges/pictures.cc, linked with a llama.cpp that uses the GPU",
+    )
     .action(measure),
 );

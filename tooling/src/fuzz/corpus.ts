@@ -61,6 +61,7 @@ const MODELS: readonly SyntheticOptions[] = [
   { shards: 2 },
   { shards: 3, draft: "inline", dims: { experts: 3 } },
   { draft: "sidecar" },
+  { architecture: "qwen35moe", draft: "inline" },
   { draft: "sidecar", dims: { embd: 128, layers: 3 } },
   { draft: "shared-sidecar", shards: 3, dims: { experts: 6, expertsUsed: 3, heads: 4 } },
 ];

@@ -1,34 +1,10 @@
-// llama.cpp as the judge of pictures. The binaries of node-llama-cpp lack that part, so it is built
-// from the source in the same package, once, into .cache/mtmd.
+// Asks llama.cpp's mtmd about pictures, through judges/pictures.cc.
 
-import { execFile } from "node:child_process";
-import { existsSync } from "node:fs";
-import { readFile, writeFile } from "node:fs/promises";
-import { createRequire } from "node:module";
-import { availableParallelism } from "node:os";
-import { dirname, join } from "node:path";
-import { promisify } from "node:util";
-
-const CACHE = join(import.meta.dirname, "../../../.cache/mtmd");
+import { writeFile } from "node:fs/promises";
+import { readFloats, run } from "./judges.ts";
 
 /** Stands for the next picture in a judged text. */
 export const MEDIA = "<__media__>";
-
-const run = (command: string, ...words: string[]) =>
-  promisify(execFile)(command, words, { maxBuffer: 2 ** 28 });
-
-/** Gives the program's path. The first build takes a few minutes. */
-export async function buildJudge(): Promise<string> {
-  const [source, build] = ["source", "build"].map((name) => join(CACHE, name));
-  const entry = createRequire(import.meta.url).resolve("node-llama-cpp");
-  if (!existsSync(source)) {
-    await run("git", "clone", join(dirname(entry), "../llama/gitRelease.bundle"), source);
-  }
-  const settings = [`-DLLAMA_SOURCE=${source}`, "-DCMAKE_BUILD_TYPE=Release"];
-  await run("cmake", "-S", join(import.meta.dirname, "mtmd"), "-B", build, ...settings);
-  await run("cmake", "--build", build, "--parallel", String(availableParallelism()));
-  return join(build, "judge");
-}
 
 export interface Trial {
   readonly model: string;
@@ -56,8 +32,9 @@ export async function judge(
 ): Promise<Verdict & { milliseconds: number[] }> {
   await writeFile(`${projector}.given`, givenRows);
   const { stdout } = await run(program, model, projector, projector, text, ...pictures);
-  const floats = async (name: string) =>
-    new Float32Array(new Uint8Array(await readFile(`${projector}.${name}`)).buffer);
+  const [rows, logits] = await Promise.all(
+    ["rows", "logits"].map((name) => readFloats(`${projector}.${name}`)),
+  );
   const milliseconds = stdout.trim().split("\n").map(Number);
-  return { rows: await floats("rows"), logits: await floats("logits"), milliseconds };
+  return { rows, logits, milliseconds };
 }

@@ -1,30 +1,22 @@
 // `pnpm oracle:pictures`: holds the picture encoder, and the logits after a picture, to llama.cpp.
 
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { RuntimeOptions } from "@moraine/engine";
 import { Command } from "commander";
 import { jsonOptions } from "../bench/harness/command.ts";
 import { runProgram } from "../flags.ts";
-import { buildJudge, judge } from "./mtmd.ts";
-import {
-  look,
-  REAL_CASE,
-  relativeError,
-  sample,
-  TINY_CASES,
-  TOLERANCES,
-  writeTrial,
-} from "./pictures.ts";
-
-const RECORDED = join(import.meta.dirname, "../../../packages/engine/test/pictures/recorded.json");
+import { buildJudge } from "./judges.ts";
+import { judge } from "./mtmd.ts";
+import { look, REAL_CASE, TINY_CASES, TOLERANCES, writeTrial } from "./pictures.ts";
+import { relativeError, sample, writeSamples } from "./samples.ts";
 
 async function compare({ record, options }: { record?: boolean; options: RuntimeOptions }) {
   const onGpu = options.device === "cuda";
-  const program = await buildJudge();
+  const program = await buildJudge("pictures");
   const folder = await mkdtemp(join(tmpdir(), "moraine-pictures-"));
-  const recorded = [];
+  const recorded = new Map<string, object>();
   try {
     for (const one of [...TINY_CASES, REAL_CASE]) {
       const trial = await writeTrial(one, folder);
@@ -39,12 +31,12 @@ async function compare({ record, options }: { record?: boolean; options: Runtime
       console.log(`${passes ? "ok    " : "FAILED"} ${one.name}: rows ${rows}, logits ${logits}`);
       if (!passes) process.exitCode = 1;
       const samples = { rows: sample(expected.rows), logits: sample(expected.logits) };
-      recorded.push(`${JSON.stringify(one.name)}: ${JSON.stringify(samples)}`);
+      recorded.set(one.name, samples);
     }
   } finally {
     await rm(folder, { recursive: true });
   }
-  if (record) await writeFile(RECORDED, `{\n${recorded.join(",\n")}\n}\n`);
+  if (record) await writeSamples("pictures/recorded.json", recorded);
 }
 
 await runProgram(

@@ -125,22 +125,3 @@ export async function look(trial: Trial, options: RuntimeOptions, cut = 0): Prom
     await runtime.dispose();
   }
 }
-
-/** Enough of a result to hold the code to, and little enough to store. */
-export function sample(values: Float32Array): number[] {
-  const stride = 1 | Math.floor(values.length / 150);
-  return Array.from(
-    values.filter((_, i) => i % stride === 0),
-    (value) => Number(value.toFixed(5)),
-  );
-}
-
-/** The RMS of the error, as a share of that of the expected values. */
-export function relativeError(expected: ArrayLike<number>, actual: ArrayLike<number>): number {
-  let [error, size] = [expected.length === actual.length ? 0 : NaN, 0];
-  for (let i = 0; i < expected.length; i++) {
-    error += (expected[i] - actual[i]) ** 2;
-    size += expected[i] ** 2;
-  }
-  return Math.sqrt(error / size);
-}

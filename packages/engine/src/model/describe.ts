@@ -9,6 +9,7 @@ import { describeEncoder, type Encoder } from "./encoder.ts";
 import { Hyperparameters } from "./hyperparameters.ts";
 import type { Model } from "./model.ts";
 import { trunkLength } from "./parts/common.ts";
+import { hasDraftBlock } from "./parts/draft.ts";
 import { longestContext } from "./parts/rope.ts";
 import { PICTURE_MARKERS } from "./picture.ts";
 import { refuseUnclaimedKeys } from "./unclaimed-keys.ts";
@@ -16,6 +17,9 @@ import { Weights } from "./weights.ts";
 
 /** Ollama's files also hold the image encoder, its projector and a draft block, under these names. */
 const BUNDLED = /^(v|mm|mtp)\./;
+
+/** Every layer has one of these. */
+const FIRST_NORMS = ["attn_norm", "hc_attn_norm"];
 
 export interface Description {
   readonly model: Model;
@@ -46,8 +50,8 @@ function chooseContext(meta: Hyperparameters, asked?: number): number {
   throw new EngineError("invalid-option", message);
 }
 
-const hasDraftBlock = ({ meta }: Weights): boolean =>
-  !!ARCHITECTURES.get(meta.architecture)?.drafts && meta.index("nextn_predict_layers", 0) > 0;
+const canDraft = (file: Weights): boolean =>
+  !!ARCHITECTURES.get(file.meta.architecture)?.drafts && hasDraftBlock(file);
 
 export function describeModel(
   file: GgufModel,
@@ -72,12 +76,12 @@ export function describeModel(
   const context = chooseContext(meta, options.context);
   const blueprint = new Blueprint(context, options.kv ?? "f16", pictureToken);
   const weights = new Weights(file, meta, blueprint);
-  const isSidecar = hasDraftBlock(weights) && !weights.layer(0).has("hc_attn_norm");
+  const isSidecar = canDraft(weights) && !FIRST_NORMS.some((role) => weights.layer(0).has(role));
   meta.check(!isSidecar, "it is only a draft block", "give it to --draft, beside the model");
-  let draft = options.draft !== "off" && hasDraftBlock(weights) ? weights : undefined;
+  let draft = options.draft !== "off" && canDraft(weights) ? weights : undefined;
   if (draftFile) {
     draft = new Weights(draftFile, new Hyperparameters(draftFile), blueprint);
-    const fits = hasDraftBlock(draft) && draft.meta.architecture === meta.architecture;
+    const fits = canDraft(draft) && draft.meta.architecture === meta.architecture;
     const problem = `it has no draft block for a ${meta.architecture} model`;
     draft.meta.check(
       fits,

@@ -25,8 +25,10 @@ export interface Layer {
   readonly feedForward: FeedForward;
 }
 
-/** A layer that guesses the next token from a token and the final streams of the one before. */
+/** A layer that guesses the next token from a token and the hidden state of the one before. */
 export interface Draft {
+  /** What counts as the hidden state: the final streams, or what the head reads of them. */
+  readonly hidden: "streams" | "head input";
   /** The layer's streams. It remembers `hidden`; with none, it uses what was last remembered. */
   input(ops: Ops, hidden: Tensor | null): Tensor;
   remember(ops: Ops, hidden: Tensor): void;
@@ -72,10 +74,8 @@ function absorbInLayer(chunks: readonly Chunk[], layer: Layer): void {
   each(chunks, (ops, streams) => layer.mixer.absorb(ops, layer.toMixer(ops, streams).input));
 }
 
-function keepDraftInStep(chunks: readonly Chunk[], draft: Draft): void {
-  each(chunks, (ops, hidden) =>
-    absorbInLayer([{ ops, streams: draft.input(ops, hidden) }], draft.layer),
-  );
+function keepDraftInStep(ops: Ops, draft: Draft, hidden: Tensor): void {
+  ops.scope(() => absorbInLayer([{ ops, streams: draft.input(ops, hidden) }], draft.layer));
 }
 
 function embed(ops: Ops, model: Model): Chunk {
@@ -87,7 +87,8 @@ export function forward(ops: Ops, model: Model): Tensor {
   const chunk = embed(ops, model);
   for (const layer of model.layers) runLayer([chunk], layer);
   const { input } = model.toHead(ops, chunk.streams);
-  if (model.draft) keepDraftInStep([chunk], model.draft);
+  const { draft } = model;
+  if (draft) keepDraftInStep(ops, draft, draft.hidden === "streams" ? chunk.streams : input);
   return input;
 }
 
@@ -99,14 +100,19 @@ export function* absorb(opsOfEach: readonly Ops[], model: Model): Generator<void
   const chunks = opsOfEach.map((ops) => embed(ops, model));
   const { layers, draft } = model;
   for (const layer of draft ? layers : layers.slice(0, -1)) yield runLayer(chunks, layer);
-  if (draft) keepDraftInStep(chunks, draft);
-  else absorbInLayer(chunks, layers[layers.length - 1]);
+  if (!draft) return absorbInLayer(chunks, layers[layers.length - 1]);
+  each(chunks, (ops, streams) => {
+    const hidden = draft.hidden === "streams" ? streams : model.toHead(ops, streams).input;
+    keepDraftInStep(ops, draft, hidden);
+  });
 }
 
-/** Runs the draft layer on one token, and gives the head's input. Its streams stand in as hidden. */
+/** Runs the draft layer on one token, and gives the head's input. It remembers its own hidden state. */
 export function forwardDraft(ops: Ops, draft: Draft): Tensor {
   const streams = draft.input(ops, null);
   runLayer([{ ops, streams }], draft.layer);
-  draft.remember(ops, streams);
-  return draft.toHead(ops, streams).input;
+  if (draft.hidden === "streams") draft.remember(ops, streams);
+  const { input } = draft.toHead(ops, streams);
+  if (draft.hidden === "head input") draft.remember(ops, input);
+  return input;
 }

@@ -214,6 +214,13 @@ export class LiveSequence implements Sequence {
     this.tokens = [...tokens];
   }
 
+  /** What a pass needs in order to read these tokens next. */
+  continuation(tokens: readonly number[]): Continuation {
+    const { tokens: earlier, pending, start, pictures } = this;
+    const stateOffset = this.state?.offset ?? 0;
+    return { tokens, position: earlier.length, earlier, pending, start, stateOffset, pictures };
+  }
+
   private async readInWindows(reading: OwnReading): Promise<void> {
     const [first, wanted] = [this.tokens.length, await wantedBy(reading)];
     const readUpTo = async (length: number): Promise<void> => {
@@ -270,12 +277,6 @@ export class LiveSequence implements Sequence {
 
   private reach(count: number): number {
     return this.parts.pictureRows?.reach(this.pictures, this.tokens.length, count) ?? count;
-  }
-
-  private continuation(tokens: readonly number[]): Continuation {
-    const { tokens: earlier, pending, start, pictures } = this;
-    const stateOffset = this.state?.offset ?? 0;
-    return { tokens, position: earlier.length, earlier, pending, start, stateOffset, pictures };
   }
 
   private decoded(window: readonly number[], firstRow: number): void {

@@ -127,8 +127,7 @@ export class Speculator {
     this.sinceDraft = 0;
     while (guesses.length < most) {
       const started = performance.now();
-      const [token, position] = [guesses.at(-1) ?? next.tokens[0], next.position + guesses.length];
-      await this.windows.run("draft", [{ ...next, tokens: [token], position, pending: 0 }]);
+      await this.windows.runDraft(next, guesses.at(-1) ?? next.tokens[0], guesses.length);
       const { best, confidence } = await this.bestGuess();
       const cost = (performance.now() - started) / (this.single?.value ?? Infinity);
       this.draftStep.add(Math.min(cost, 1));

@@ -42,6 +42,12 @@ export class Windows {
     this.costs?.push(...program.costs());
   }
 
+  /** Runs the draft block on a token that stands `ahead` places past the next position. */
+  runDraft(next: Continuation, token: number, ahead: number): Promise<void> {
+    const position = next.position + ahead;
+    return this.run("draft", [{ ...next, tokens: [token], position, pending: 0 }]);
+  }
+
   /** Of a token of the last window, until the next. Undefined for a tiny vocabulary. */
   candidates(token: number): Candidates | undefined {
     const { candidates, description } = this.machine.passes;

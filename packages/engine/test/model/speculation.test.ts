@@ -8,7 +8,7 @@ import type { Windows } from "../../src/runtime/windows.ts";
 function drafting() {
   let drafts = 0;
   const windows = {
-    run: async () => void drafts++,
+    runDraft: async () => void drafts++,
     candidates: () => undefined,
     logits: async () => Float32Array.of(0, 20, 0),
   };

@@ -5,10 +5,11 @@ import { mkdtemp } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import * as trials from "../../../../tooling/src/oracle/pictures.ts";
+import { relativeError, sample } from "../../../../tooling/src/oracle/samples.ts";
 import { DEVICES, folder, isSimulated } from "../model/support.ts";
 import recorded from "./recorded.json" with { type: "json" };
 
-const { look, REAL_CASE, relativeError, sample, TINY_CASES, TOLERANCES } = trials;
+const { look, REAL_CASE, TINY_CASES, TOLERANCES } = trials;
 const write = async (one) => trials.writeTrial(one, await mkdtemp(join(folder, "trial-")));
 
 describe.for(DEVICES)("pictures on $device", ({ device, available }) => {

@@ -1,18 +1,12 @@
 // Qwen3.8-Flash-Next: hyper-connected streams, an n-gram table, DeltaNet and sparse attention.
 
-import type { DraftLayer, Rope, Table } from "../../ops/operations.ts";
+import type { Rope, Table } from "../../ops/operations.ts";
 import type { Draft, Layer, Model } from "../model.ts";
 import { attention } from "../parts/attention.ts";
-import {
-  epsilonOf,
-  isRecurrent,
-  trunk,
-  trunkLength,
-  vocabulary,
-  widthOf,
-} from "../parts/common.ts";
+import { isRecurrent, trunk, trunkLength, vocabulary } from "../parts/common.ts";
 import { hyperConnection, streamsOf } from "../parts/connections.ts";
 import { deltaNet } from "../parts/delta-net.ts";
+import { checkDraftFits, draftInput } from "../parts/draft.ts";
 import { feedForward } from "../parts/feed-forward.ts";
 import { ngramPrelude, ngramTable } from "../parts/ngram.ts";
 import { rotaryPositions } from "../parts/rope.ts";
@@ -38,22 +32,9 @@ function block(weights: Weights, index: number, rope: Rope): Layer {
 function draftBlock(file: Weights, embedding: Table, rope: Rope): Draft {
   const index = trunkLength(file.meta);
   const weights = file.layer(index);
-  const [width, streams] = [embedding.matrix.columns, streamsOf(weights)];
-  const join = weights.matrix("nextn.eh_proj", 2 * width, widthOf(file.meta));
-  const joined: DraftLayer = {
-    embeddingNorm: weights.vector("nextn.enorm", [width]),
-    hiddenNorm: weights.vector("nextn.hnorm", [streams * width]),
-    history: weights.blueprint.history(1, streams * width),
-    streams,
-    width,
-    epsilon: epsilonOf(file.meta),
-  };
   return {
-    input(ops, hidden) {
-      const both = ops.draftInput(joined, ops.embed(embedding), hidden); // [tokens × streams, 2 × width]
-      return ops.byToken(ops.project(both, join)[0]);
-    },
-    remember: (ops, hidden) => ops.remember(joined.history, hidden),
+    ...draftInput(weights, embedding, streamsOf(weights)),
+    hidden: "streams",
     layer: block(weights, index, rope),
     toHead: hyperConnection(weights, "nextn.hc_head", { writes: false }),
   };
@@ -65,13 +46,7 @@ function build(weights: Weights, draftFile?: Weights): Model {
   const rope = rotaryPositions(weights);
   const ngramLayers = meta.get("ple.layers") ? meta.integers("ple.layers", 0).map(Number) : [];
   meta.support(ngramLayers.length <= 1, "more than one n-gram layer");
-  for (const key of ["embedding_length", "hyper_connection.count", "rope.dimension_count"]) {
-    draftFile?.meta.check(
-      draftFile.meta.size(key) === meta.size(key),
-      `its ${key} is another model's`,
-      "give --draft the file that was published with this one",
-    );
-  }
+  if (draftFile) checkDraftFits(draftFile.meta, meta, ["hyper_connection.count"]);
   return {
     embedding,
     embeddingScale: 1,

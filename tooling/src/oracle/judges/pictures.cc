@@ -1,4 +1,4 @@
-// judge MODEL PROJECTOR OUT TEXT PICTURE...
+// pictures MODEL PROJECTOR OUT TEXT PICTURE...
 //
 // Has llama.cpp read TEXT, in which each <__media__> stands for the next picture. It writes the
 // encoder's rows to OUT.rows, and the logits of the text after the last picture to OUT.logits, as
@@ -9,40 +9,16 @@
 
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <string>
 #include <vector>
 
-#include "llama.h"
+#include "common.h"
 #include "mtmd-helper.h"
 #include "mtmd.h"
 
 namespace {
-
-constexpr int kContext = 8192;
-constexpr int kBatch = 512;
-
-void require(bool holds, const char* what) {
-  if (holds) return;
-  fprintf(stderr, "llama.cpp could not %s\n", what);
-  exit(1);
-}
-
-void append(std::ofstream& file, const float* values, size_t count) {
-  file.write(reinterpret_cast<const char*>(values), count * sizeof(float));
-}
-
-llama_context* openContext(llama_model* model) {
-  llama_context_params params = llama_context_default_params();
-  params.n_ctx = kContext;
-  params.n_batch = params.n_ubatch = kBatch;
-  params.n_threads = params.n_threads_batch = 1;
-  params.type_k = params.type_v = GGML_TYPE_F32;
-  params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
-  return llama_init_from_model(model, params);
-}
 
 float* encode(mtmd_context* encoder, const mtmd_input_chunk* picture) {
   const auto start = std::chrono::steady_clock::now();
@@ -74,7 +50,7 @@ int main(int count, char** words) {
   llama_backend_init();
   llama_model* model = llama_model_load_from_file(words[1], llama_model_default_params());
   require(model, "load the model");
-  llama_context* context = openContext(model);
+  llama_context* context = llama_init_from_model(model, exactContext());
   mtmd_context* encoder = mtmd_init_from_file(words[2], model, mtmd_context_params_default());
   require(context && encoder, "load the projector");
 
