@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
 import { decodeTrace, encodeTraceRecord, replayTrace } from "../src/index.ts";
+import { LeastRecentlyUsed } from "../src/trace/contenders.ts";
 import { DEFAULT_COSTS, splitMisses } from "../src/trace/reader.ts";
 import { Random, routing } from "./routing.ts";
 
@@ -40,7 +41,7 @@ test("bad traces are refused with the cause", () => {
   expect(() => encodeTraceRecord(0, [1], [])).toThrow("1 ids but 0 weights");
 });
 
-test("LRU and the optimum agree with slow, obvious versions", () => {
+test("the optimum agrees with a slow, obvious version", () => {
   for (let seed = 0; seed < 20; seed++) {
     const random = new Random(seed);
     const reads = [4, ...Array.from({ length: 11 }, () => random.below(5))];
@@ -51,17 +52,34 @@ test("LRU and the optimum agree with slow, obvious versions", () => {
       const choices = [cached, cached.with(0, reads[at]), cached.with(1, reads[at])];
       return Math.max(...choices.map((choice) => mostHits(at + 1, choice)));
     };
-    let recent = first;
-    const lruHits = reads.filter((block) => {
-      const hit = recent.includes(block);
-      recent = [...recent.filter((other) => other !== block), block].slice(-2);
-      return hit;
-    });
-    const { lru, optimum } = replayTrace(single(reads), { slots: 2 });
-    const hits = [lru, optimum].map(({ hitRate }) => Math.round(hitRate * reads.length));
-    expect(hits).toEqual([lruHits.length, mostHits(0, first)]);
+    const { optimum } = replayTrace(single(reads), { slots: 2 });
+    expect(Math.round(optimum.hitRate * reads.length)).toBe(mostHits(0, first));
   }
 });
+
+test.for([false, true])(
+  "LRU agrees with a slow, obvious version; copying misses: %s",
+  (copiesMisses) => {
+    const random = new Random(1);
+    let [recent, arriving] = [[1, 3, 5, 7], []];
+    const lru = new LeastRecentlyUsed(9, recent, { spares: 1, copiesMisses });
+    for (let window = 0; window < 200; window++) {
+      expect(lru.begin()).toBe(1);
+      recent = recent.slice(Math.max(0, recent.length + arriving.length - 3));
+      const cached = Array.from({ length: 9 }, (_, block) => block).filter((block) =>
+        lru.has(block),
+      );
+      expect(cached).toEqual(recent.toSorted((a, b) => a - b));
+
+      const used = [random.below(4), 4 + random.below(5)];
+      const fetched = used.filter((block) => !recent.includes(block)).slice(0, 1);
+      lru.end({ tokens: 1, used, layers: [used] }, fetched);
+      const kept = [...recent, ...arriving, ...fetched];
+      recent = [...kept.filter((b) => !used.includes(b)), ...used.filter((b) => kept.includes(b))];
+      arriving = copiesMisses ? used.filter((block) => !kept.includes(block)) : [];
+    }
+  },
+);
 
 test("a layer's misses are shared between the link and the CPU, and the slower sets the wait", () => {
   const splits = [0, 1, 2, 3, 4].map((misses) => splitMisses(DEFAULT_COSTS, misses));
@@ -72,10 +90,11 @@ test("a layer's misses are shared between the link and the CPU, and the slower s
 
 test("a window's tokens share their misses, and its layers do not", () => {
   const token = [0, 1].flatMap((layer) => [...decodeTrace(encodeTraceRecord(layer, [9], [1]))]);
+  // The one slot is the spare: the first layer fetches its miss, and the CPU computes the second's.
   const waits = [1, 2].map(
     (windowTokens) => replayTrace([...token, ...token], { slots: 1, windowTokens }).lru.wait,
   );
-  expect(waits).toEqual([2 * 26, 26]);
+  expect(waits).toEqual([26 + 29, (26 + 29) / 2]);
 });
 
 test("our policy matches LRU when every miss is fetched, and otherwise copies far less", () => {

@@ -1,5 +1,5 @@
 // Decoding at half of a long context against a short prompt, and a prompt that fills the context.
-// See docs/benchmarks.md.
+// See tooling/README.md.
 
 import type { LoadOptions } from "@moraine/engine";
 import * as cli from "./harness/command.ts";

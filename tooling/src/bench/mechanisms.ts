@@ -1,5 +1,5 @@
 // Resident experts, rotation, duplex and host staging, each against its baseline in both orders.
-// See docs/benchmarks.md.
+// See tooling/README.md.
 
 import { createHash } from "node:crypto";
 import * as cli from "./harness/command.ts";

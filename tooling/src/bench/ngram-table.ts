@@ -1,5 +1,5 @@
 // The workload with the full n-gram table on disk, cold and warm, against the small table.
-// See docs/benchmarks.md.
+// See tooling/README.md.
 
 import { execFileSync } from "node:child_process";
 import { mean } from "../statistics.ts";

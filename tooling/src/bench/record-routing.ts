@@ -1,5 +1,5 @@
 // Records a model's routing while it answers varied prompts, for `moraine-replay`.
-// See docs/benchmarks.md.
+// See tooling/README.md.
 
 import { DEMO_MODEL, loadModel } from "@moraine/engine";
 import { Command } from "commander";

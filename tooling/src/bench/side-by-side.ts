@@ -1,5 +1,5 @@
 // Moraine and llama.cpp's server on the same file, with the same budget and the same requests.
-// See docs/benchmarks.md.
+// See tooling/README.md.
 
 import { writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";

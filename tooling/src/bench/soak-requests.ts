@@ -122,7 +122,6 @@ export class SoakRequests {
   };
 }
 
-/** Short enough to be read by decode windows, whose result does not depend on what was reused. */
 function continuation(index: number) {
   return { ...COMMON, prompt: filler(`start ${index}`, 2), max_tokens: 16, ignore_eos: true };
 }

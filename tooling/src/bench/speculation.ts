@@ -1,5 +1,5 @@
 // What speculation costs: a window of several tokens against a single one, and decoding with a
-// draft block against decoding without. See docs/benchmarks.md.
+// draft block against decoding without. See tooling/README.md.
 
 import { mean } from "../statistics.ts";
 import * as cli from "./harness/command.ts";

@@ -1,30 +1,11 @@
-// The policies that a replay measures ours against. Each copies a block at once and for nothing.
+// A bound for any policy: it knows the future, and copies a block at once and without a spare.
 
 import { NONE } from "../directory.ts";
 
-export interface Outcome {
+interface Outcome {
   /** 1 for each read that missed. */
   readonly missed: Uint8Array;
   readonly copies: number;
-}
-
-/** The queue has an entry for every read, and only a block's latest one counts. */
-export function leastRecentlyUsed(reads: number[], first: number[], blocks: number): Outcome {
-  const queue = first.concat(reads);
-  const latest = new Int32Array(blocks).fill(NONE);
-  first.forEach((block, at) => (latest[block] = at));
-  const missed = new Uint8Array(reads.length);
-  let copies = 0;
-  for (let at = first.length, oldest = 0; at < queue.length; at++) {
-    if (latest[queue[at]] === NONE) {
-      missed[at - first.length] = 1;
-      copies++;
-      while (latest[queue[oldest]] !== oldest) oldest++;
-      latest[queue[oldest]] = NONE;
-    }
-    latest[queue[at]] = at;
-  }
-  return { missed, copies };
 }
 
 /** Belady's rule: of the cached blocks and a missed one, drop the one that is read again last. */
