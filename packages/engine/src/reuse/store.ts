@@ -3,8 +3,9 @@
 
 import { PIECE, type SavedBytes, type StateFormat } from "../runtime/contract.ts";
 import { Budget } from "./budget.ts";
-import { type Chain, nameOf, type Prefix, sharedLength } from "./chain.ts";
+import { type Chain, nameOf, type Prefix } from "./chain.ts";
 import type { Folder } from "./folder.ts";
+import { Siblings } from "./siblings.ts";
 
 /** "keys" are the keys and values of a prefix's last piece; "state" is a checkpoint at its end. */
 export type Kind = "keys" | "state";
@@ -53,7 +54,10 @@ export class Store {
   now = 0;
   readonly budget: Budget;
   private readonly entries = new Set<Entry>();
-  private readonly byParent = new Map<string, Set<Entry>>();
+  private readonly byParent: Record<Kind, Map<string, Siblings<Entry>>> = {
+    keys: new Map(),
+    state: new Map(),
+  };
   private needed = new Set<Entry>();
 
   constructor(
@@ -86,16 +90,16 @@ export class Store {
     let shared = 0;
     for (let piece = 0; piece * PIECE < chain.length; piece++) {
       const symbols = chain.piece(piece);
-      let best: (typeof keys)[number];
-      for (const entry of this.byParent.get(chain.names[piece]) ?? []) {
-        const end = piece * PIECE + sharedLength(entry.symbols, symbols);
-        shared = Math.max(shared, end);
-        if (entry.kind === "state" && end === entry.end) checkpoints.push(entry);
-        if (entry.kind === "keys" && end > (best?.end ?? piece * PIECE)) best = { entry, end };
+      const [parent, start] = [chain.names[piece], piece * PIECE];
+      const states = this.byParent.state.get(parent);
+      const closest = this.byParent.keys.get(parent)?.closest(symbols);
+      keys.push(closest && { entry: closest.item, end: start + closest.shared });
+      checkpoints.push(...(states?.startsOf(symbols) ?? []));
+      for (const near of [closest, states?.closest(symbols)]) {
+        if (near) shared = Math.max(shared, start + near.shared);
       }
-      keys.push(best);
     }
-    return { keys, checkpoints: checkpoints.sort((a, b) => a.end - b.end), shared };
+    return { keys, checkpoints, shared };
   }
 
   /** Until the next call, these are not lost, though they may leave RAM for the disk. */
@@ -122,9 +126,7 @@ export class Store {
     const finish = (filled: boolean): Entry | undefined => {
       // Equal prompts that are read together each fill a buffer under the same label.
       const twin = filled ? this.entryOf(label) : undefined;
-      if (filled && !twin) {
-        return this.add({ ...label, ...value, resumed: false, onDisk: false, buffer });
-      }
+      if (filled && !twin) return this.add(label, value, buffer);
       this.budget.giveBack(buffer!);
       this.budget.charge(-ENTRY_BYTES);
       return twin;
@@ -188,12 +190,8 @@ export class Store {
   }
 
   private entryOf({ kind, parent, end, symbols }: Label): Entry | undefined {
-    return [...(this.byParent.get(parent) ?? [])].find(
-      (entry) =>
-        entry.kind === kind &&
-        entry.end === end &&
-        sharedLength(entry.symbols, symbols) === symbols.length,
-    );
+    const longest = this.byParent[kind].get(parent)?.startsOf(symbols).at(-1);
+    return longest?.end === end ? longest : undefined;
   }
 
   private bytesOf(kind: Kind): number {
@@ -243,18 +241,37 @@ export class Store {
     return victim;
   }
 
-  private add(entry: Entry): Entry {
+  /** Without a buffer it is on disk. A spread would give each entry its own shape, and slow scans. */
+  private add(
+    { kind, parent, symbols, end }: Label,
+    { weight, minor, usedAt }: Value,
+    buffer?: SavedBytes,
+  ): Entry {
+    const onDisk = !buffer;
+    const entry = {
+      kind,
+      parent,
+      symbols,
+      end,
+      weight,
+      minor,
+      usedAt,
+      resumed: false,
+      buffer,
+      onDisk,
+    };
     this.entries.add(entry);
-    const siblings = this.byParent.get(entry.parent) ?? new Set();
-    this.byParent.set(entry.parent, siblings.add(entry));
+    const siblings = this.byParent[kind].get(parent) ?? new Siblings();
+    this.byParent[kind].set(parent, siblings);
+    siblings.add(entry);
     return entry;
   }
 
   private forget(entry: Entry): void {
     if (!this.entries.delete(entry)) return;
-    const siblings = this.byParent.get(entry.parent)!;
+    const siblings = this.byParent[entry.kind].get(entry.parent)!;
     siblings.delete(entry);
-    if (siblings.size === 0) this.byParent.delete(entry.parent);
+    if (siblings.size === 0) this.byParent[entry.kind].delete(entry.parent);
     if (entry.buffer) this.budget.giveBack(entry.buffer);
     this.budget.charge(-ENTRY_BYTES);
     entry.buffer = undefined;
@@ -267,8 +284,7 @@ export class Store {
     const entries = labels.slice(0, most).map((label, rank) => {
       this.folder!.keep(label);
       this.budget.charge(ENTRY_BYTES);
-      const value = { weight: label.end, minor: false, usedAt: -1 - rank };
-      return this.add({ ...label, ...value, resumed: false, onDisk: true });
+      return this.add(label, { weight: label.end, minor: false, usedAt: -1 - rank });
     });
     const newest = new Map<string, number>();
     for (const entry of entries.sort((a, b) => b.end - a.end)) {

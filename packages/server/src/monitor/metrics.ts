@@ -30,7 +30,7 @@ const ENGINE: Reading<EngineCounters>[] = [
 ];
 
 const QUEUE: Reading<Queue>[] = [
-  ["requests_running", "Requests that have the model: 0 or 1.", (q) => q.running],
+  ["requests_running", "Requests that run now.", (q) => q.running],
   ["requests_waiting", "Requests in the queue.", (q) => q.waiting],
 ];
 
