@@ -8,7 +8,7 @@ namespace {
 // An item is about a microsecond of reading, which bounds how long the others wait for the last.
 constexpr int kHiddenRows = 8;
 constexpr int kOutputRows = 64;
-/** What a waiting thread fetches between two looks at the others. */
+/** A waiting thread prefetches so many bytes, then checks on the others again. */
 constexpr size_t kPrefetchBytes = 1024;
 
 void prefetch(const void* address, size_t bytes) {
@@ -23,7 +23,7 @@ void prefetch(const void* address, size_t bytes) {
 class MissServer::Request {
  public:
   Request(MissServer& server, int thread, uint64_t round)
-      : server_(server), desk_(server.desks_[thread]), thread_(thread), round_(round) {}
+      : server_(server), workspace_(server.workspaces_[thread]), thread_(thread), round_(round) {}
 
   /** False if the request makes no sense, as happens when it is read while being replaced. */
   bool read(const volatile Mailbox& mailbox) {
@@ -83,7 +83,7 @@ class MissServer::Request {
     uint8_t* block;
   };
 
-  /** Every thread comes to the same places, since these tables change only between rounds. */
+  /** Every thread finds the same addresses, since these tables change only between rounds. */
   void findBlocks() {
     const HostTiers& tiers = server_.tiers_;
     for (SpareBuffers& pool : std::span(tiers.spares, tiers.pools)) {
@@ -149,8 +149,8 @@ class MissServer::Request {
   void prepareInput(int use, int miss) {
     const int token = routes_[miss] / used_;
     const bool alike = expert_.gate.format == expert_.up.format;
-    uint8_t* gate = rowOf(desk_.gate_inputs, token, server_.input_bytes_);
-    uint8_t* up = alike ? gate : rowOf(desk_.up_inputs, token, server_.input_bytes_);
+    uint8_t* gate = rowOf(workspace_.gate_inputs, token, server_.input_bytes_);
+    uint8_t* up = alike ? gate : rowOf(workspace_.up_inputs, token, server_.input_bytes_);
     if (!std::exchange(prepared_[token], true)) {
       const float* x = rowOf(server_.hand_off_.inputs, token, expert_.gate.columns);
       prefetch(x, expert_.gate.columns * sizeof(float));
@@ -158,7 +158,7 @@ class MissServer::Request {
       if (!alike) server_.kernels_.prepare(expert_.up, x, up);
     }
     uses_[use] = {gate, rowOf(server_.hidden_, miss, server_.hidden_width_)};
-    up_uses_[use] = {up, rowOf(desk_.ups, use, server_.hidden_width_)};
+    up_uses_[use] = {up, rowOf(workspace_.ups, use, server_.hidden_width_)};
   }
 
   /** Waits for the hidden layers, and meanwhile fetches the rows that this thread takes next. */
@@ -194,14 +194,14 @@ class MissServer::Request {
   }
 
   void prepareHidden(int use, int miss) {
-    uint8_t* input = rowOf(desk_.down_inputs, use, server_.input_bytes_);
+    uint8_t* input = rowOf(workspace_.down_inputs, use, server_.input_bytes_);
     const float* hidden = rowOf(server_.hidden_, miss, server_.hidden_width_);
     server_.kernels_.prepare(expert_.down, hidden, input);
     uses_[use] = {input, rowOf(server_.hand_off_.outputs, routes_[miss], expert_.down.rows)};
   }
 
   MissServer& server_;
-  const Desk& desk_;
+  const Workspace& workspace_;
   const int thread_;
   const uint64_t round_;
   const Clock::time_point start_ = Clock::now();
@@ -234,7 +234,7 @@ MissServer::MissServer(const Kernels& kernels, int threads, HandOff hand_off,
       hand_off_(hand_off),
       banks_(std::move(banks)),
       tiers_(tiers),
-      desks_(threads),
+      workspaces_(threads),
       reading_(threads),
       activation_(threads),
       projection_(threads) {
@@ -245,11 +245,11 @@ MissServer::MissServer(const Kernels& kernels, int threads, HandOff hand_off,
                              inputBytes(bank.down.matrix)});
   }
   hidden_ = memory_.take<float>(kMaxRoutes, hidden_width_);
-  for (Desk& desk : desks_) {
-    desk.gate_inputs = memory_.take<uint8_t>(kMaxWindow, input_bytes_);
-    desk.up_inputs = memory_.take<uint8_t>(kMaxWindow, input_bytes_);
-    desk.down_inputs = memory_.take<uint8_t>(kMaxWindow, input_bytes_);
-    desk.ups = memory_.take<float>(kMaxWindow, hidden_width_);
+  for (Workspace& workspace : workspaces_) {
+    workspace.gate_inputs = memory_.take<uint8_t>(kMaxWindow, input_bytes_);
+    workspace.up_inputs = memory_.take<uint8_t>(kMaxWindow, input_bytes_);
+    workspace.down_inputs = memory_.take<uint8_t>(kMaxWindow, input_bytes_);
+    workspace.ups = memory_.take<float>(kMaxWindow, hidden_width_);
   }
 }
 
@@ -265,7 +265,7 @@ bool MissServer::close(uint64_t round, Body&& body) {
 bool MissServer::poll(int thread) {
   Mailbox& mailbox = *hand_off_.mailbox;
   const uint64_t round = round_.load();
-  if (round % 2 == 0 || round == desks_[thread].seen) return false;
+  if (round % 2 == 0 || round == workspaces_[thread].seen) return false;
   const uint32_t ticket = std::atomic_ref(mailbox.posted).load();
   if (ticket == std::atomic_ref(mailbox.served).load()) return false;
 
@@ -275,7 +275,7 @@ bool MissServer::poll(int thread) {
   std::atomic_thread_fence(std::memory_order_acquire);
   if (!valid || round_.load() != round) return false;
 
-  desks_[thread].seen = round;
+  workspaces_[thread].seen = round;
   if (!request.work()) return true;
   close(round, [&] {
     request.account(served_);

@@ -36,7 +36,7 @@ class MissServer {
   class Request;
 
   /** What one thread prepares for itself. */
-  struct alignas(kLinePair) Desk {
+  struct alignas(kLinePair) Workspace {
     uint64_t seen = 0;
     uint8_t* gate_inputs;  // [kMaxWindow]
     uint8_t* up_inputs;    // [kMaxWindow]
@@ -57,7 +57,7 @@ class MissServer {
   size_t input_bytes_ = 0;
   size_t hidden_width_ = 0;
   float* hidden_;  // [kMaxRoutes, hidden], in the order of the misses
-  std::vector<Desk> desks_;
+  std::vector<Workspace> workspaces_;
   Phase reading_;
   Phase activation_;
   Phase projection_;

@@ -24,10 +24,10 @@ inline Tally tally(uint64_t round, int count) { return {round, static_cast<uint6
 
 class Phase {
  public:
-  explicit Phase(int threads) : seats_(threads) {}
+  explicit Phase(int threads) : progress_(threads) {}
 
   Range share(int count, int thread) const {
-    const auto edge = [&](int64_t seat) { return static_cast<int>(seat * count / threads()); };
+    const auto edge = [&](int64_t index) { return static_cast<int>(index * count / threads()); };
     return {edge(thread), edge(thread + 1)};
   }
 
@@ -38,8 +38,8 @@ class Phase {
     for (int i = 0; i < threads(); ++i) {
       const int owner = (thread + i) % threads(), before = finished;
       const Range range = share(items.count, owner);
-      for (int item; claim(seats_[owner], items.round, range, item); ++finished) body(item);
-      if (finished > before) seats_[thread].finished.store(tally(items.round, finished));
+      for (int item; claim(progress_[owner], items.round, range, item); ++finished) body(item);
+      if (finished > before) progress_[thread].finished.store(tally(items.round, finished));
     }
     return finished > 0;
   }
@@ -47,33 +47,33 @@ class Phase {
   /** Once true, all that the items wrote is visible. The last thread out of `work` sees true. */
   bool done(Tally items) const {
     uint64_t total = 0;
-    for (const Seat& seat : seats_) {
-      const Tally finished = seat.finished.load();
+    for (const Progress& progress : progress_) {
+      const Tally finished = progress.finished.load();
       if (finished.round == items.round) total += finished.count;
     }
     return total >= items.count;
   }
 
  private:
-  struct Seat {
+  struct Progress {
     alignas(kLinePair) std::atomic<Tally> claimed;   // of this thread's share, by anyone
     alignas(kLinePair) std::atomic<Tally> finished;  // by this thread, of any share
   };
 
-  int threads() const { return static_cast<int>(seats_.size()); }
+  int threads() const { return static_cast<int>(progress_.size()); }
 
-  static bool claim(Seat& seat, uint64_t round, Range share, int& item) {
-    Tally seen = seat.claimed.load();
+  static bool claim(Progress& progress, uint64_t round, Range share, int& item) {
+    Tally seen = progress.claimed.load();
     while (seen.round <= round) {
       const int taken = seen.round == round ? seen.count : 0;
       item = share.begin + taken;
       if (item >= share.end) break;
-      if (seat.claimed.compare_exchange_weak(seen, tally(round, taken + 1))) return true;
+      if (progress.claimed.compare_exchange_weak(seen, tally(round, taken + 1))) return true;
     }
     return false;
   }
 
-  std::vector<Seat> seats_;
+  std::vector<Progress> progress_;
 };
 
 }  // namespace moraine::cpu

@@ -41,7 +41,10 @@ export interface WindowProgram {
 }
 
 export interface WindowRecorder extends Recorder {
-  /** Where the operations write what `target` holds after the next milestone, or the end. */
+  /**
+   * Gives a device address whose bytes are copied to `target` after the next milestone, or at the
+   * end.
+   */
   output(target: HostRegion): Region;
   /** The outputs so far are complete here, and no expert is read later. */
   milestone(): void;
@@ -49,7 +52,9 @@ export interface WindowRecorder extends Recorder {
 }
 
 export interface PrefillRecorder extends Recorder {
-  /** The experts that it has to be brought, unless it reads them where they are. */
+  /**
+   * What it needs in order to have absent experts streamed in. Undefined if it reads them in place.
+   */
   readonly request?: FeedRequest;
   /** Resolves when all is queued. */
   run(executor: Executor, feed?: ExpertFeed): Promise<void>;

@@ -31,7 +31,7 @@ export class Decoding implements Sampler, Disposable {
   readonly #parser: ReplyParser;
   readonly #tokens: number[] = [];
   readonly #logprobs: TokenLogprobs[] = [];
-  /** What the last token has brought, until its logprobs are put in front. */
+  /** The last token's events. They wait here, since its logprobs must be emitted first. */
   readonly #parts: ReplyPart[] = [];
   #emit: (part: ReplyPart) => void = () => {};
   /** Tokens that come next, whatever the model says. */
@@ -162,7 +162,7 @@ export class Decoding implements Sampler, Disposable {
     if (this.#parser.isReasoning && this.#reasoningTokens >= thinkingBudget) this.#closeReasoning();
   }
 
-  /** The turn may end there only with a call, which then counts. */
+  /** The turn may end inside reasoning only after a call, which is then a real one. */
   async #keepFromEndingInReasoning(token: number): Promise<number> {
     if (!this.#parser.isReasoning || !this.plan.endTokens.has(token)) return token;
     if (await this.#parser.holdsCall()) return token;

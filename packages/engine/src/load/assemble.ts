@@ -125,7 +125,7 @@ async function loadWeights(
   return { pairs, cache };
 }
 
-/** What a GPU needs to be brought experts, and to hand them to the CPU. */
+/** What a GPU needs to stream experts in, and to hand others to the CPU. */
 async function connect(
   { device, plan }: Loading,
   { pool, gpu }: Executor,

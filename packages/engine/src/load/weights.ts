@@ -11,7 +11,7 @@ import { MIB, sum } from "../sizes.ts";
 export class MappedFiles {
   private readonly files = new Map<string, MappedFile>();
 
-  /** With `direct`, copies from them pass the page cache by. */
+  /** With `direct`, copies from the files bypass the page cache. */
   constructor(
     private readonly device: Device,
     private readonly direct: boolean,

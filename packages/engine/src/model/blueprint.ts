@@ -64,9 +64,9 @@ export class Blueprint {
   readonly tables: StoredTable[] = [];
   readonly connections: StoredConnection[] = [];
   readonly banks: StoredBank[] = [];
-  /** What a sequence cannot cut back to an earlier position. */
+  /** The recurrent state. Unlike the KV cache, it cannot be cut back to an earlier position. */
   readonly state = new Arena();
-  /** What it can: one page of the KV cache. */
+  /** One page of the KV cache. */
   readonly page = new Arena();
   /** The positions to a block, in each of the indexers. */
   readonly blockSizes = new Set<number>();
@@ -74,7 +74,10 @@ export class Blueprint {
   constructor(
     readonly contextLength: number,
     readonly kv: KvFormat,
-    /** The token that tables see where a picture is, if there may be any. */
+    /**
+     * The token id that the embedding tables look up at a picture's positions. Undefined without a
+     * projector.
+     */
     readonly pictureToken?: number,
   ) {}
 

@@ -29,7 +29,7 @@ export function place(picture: Picture, start: number, previous?: PlacedPicture)
   return { ...picture, start, end: start + tokensOf(picture), lag: lagAfter(previous) };
 }
 
-/** What leads from a position to its time, row and column. */
+/** The offsets to add to a position to get its three rotary coordinates: time, row and column. */
 export function shiftAt(pictures: readonly PlacedPicture[], position: number): readonly number[] {
   const picture = pictures.findLast(({ start }) => start <= position);
   const lag = lagAfter(picture);

@@ -226,11 +226,11 @@ export interface Operations extends PictureOperations {
     Record<"ids" | "best" | "sums", Pointer>;
 }
 
-/** Takes down a pass for a backend. It needs no device: addresses are read only when it runs. */
+/** Records a pass for a backend. It needs no device: addresses are read only when it runs. */
 export interface Recorder {
   readonly scratch: Arena;
   emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void;
-  /** Where the operations find what `source` holds when the program starts. */
+  /** Copies `source` to the device when the program starts, and gives the copy's address. */
   input(source: HostRegion): Region;
   /** Host code that queues work of its own between two operations. Not in a window. */
   call(queue: () => void): void;

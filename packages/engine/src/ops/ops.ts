@@ -40,7 +40,10 @@ export interface GivenRows {
   readonly rows: HostRegion;
 }
 
-/** What concerns `count` tokens from `start`, counted from there. */
+/**
+ * The part of these rows that falls on `count` tokens from `start`, with positions counted from
+ * there.
+ */
 export function clipRows(given: readonly GivenRows[], start: number, count: number): GivenRows[] {
   return given.flatMap(({ first, tokens, rows }) => {
     const [from, to] = [Math.max(first, start), Math.min(first + tokens, start + count)];

@@ -64,7 +64,7 @@ export class PassInputs {
     );
   }
 
-  /** Gives where the places of the tokens from some token on will be. */
+  /** Gives the address of the `Place` records, from a given token of the pass on. */
   recordPlaces(recorder: Recorder, tokens: number): (first: number) => Pointer {
     const places = recorder.input(this.places.part(0, tokens * this.placeBytes));
     return (first) => places.part(first * this.placeBytes, this.placeBytes);
@@ -126,7 +126,8 @@ export class PassInputs {
       }
       const cold = coldRows(rows, data.address, rowBytes);
       const gather = { target, table: data.address, rowBytes, rows, cold };
-      // A window cannot spare the trip to the pool, and has few rows that may be on a cold disk.
+      // A window gathers its rows on this thread: it has few, and handing them to the pool would
+      // take longer.
       if (rows.length <= MAX_WINDOW * table.rowsPerToken) addon().gather(gather);
       else await pool.gather(gather);
     }

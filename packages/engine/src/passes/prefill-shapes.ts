@@ -5,7 +5,10 @@ import { MAX_WINDOW } from "../ops/native.gen.ts";
 import type { Passes } from "./passes.ts";
 
 const CHUNKS = [LONGEST_CHUNK, 6144, 4096, 3072, 2048, 1024, 512, 256, 128, 64];
-/** Of a span, whose chunks go through the model together. Longer ones would be no faster. */
+/**
+ * A span is several chunks that go through the model together, layer by layer. These are its
+ * chunks' lengths; longer ones would be no faster.
+ */
 const SPAN_CHUNKS = [4096, 2048, 1024, 512, 256];
 
 /** So many chunks of up to so many tokens. */

@@ -4,7 +4,10 @@ import type { Sequence } from "../runtime/contract.ts";
 import { sharedLength } from "./chain.ts";
 
 export class Lane {
-  /** Tokens from here on were decoded in another arithmetic, so no prompt may reuse them. */
+  /**
+   * Tokens from here on were decoded, which rounds differently from prefill, so no prompt may reuse
+   * them.
+   */
   promptEnd = 0;
   /** Where its last message and its reply start. */
   lastMessage = 0;

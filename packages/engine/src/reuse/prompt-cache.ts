@@ -69,7 +69,7 @@ export class PromptCache {
     return { tokens, boundaries, chain: new Chain(tokens) };
   }
 
-  /** Tokens for their age. */
+  /** A lane's worth: its tokens, divided by the number of requests since it was used. */
   worthOf(tokens: number, { usedAt }: Lane): number {
     return this.store.worthOf({ weight: tokens, usedAt });
   }
@@ -250,7 +250,10 @@ export class PromptCache {
     entry.minor &&= value.minor;
   }
 
-  /** With a disk, nothing is lost by making way. */
+  /**
+   * The worth below which entries may be evicted for this one. With a disk they move there, so any
+   * may.
+   */
   private claimOf(value: Value): number {
     return this.hasDisk && !value.minor ? Infinity : this.store.worthOf(value);
   }

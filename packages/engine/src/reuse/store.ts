@@ -111,7 +111,7 @@ export class Store {
     return weight / (this.now - usedAt + 1);
   }
 
-  /** The RAM that could be had by letting go of entries that are worth less than `claim`. */
+  /** The RAM that evicting would free, if only entries worth less than `claim` may go. */
   roomFor(claim: number): number {
     let room = this.budget.free;
     for (const entry of this.entries) {
@@ -198,7 +198,10 @@ export class Store {
     return kind === "keys" ? this.format.pieceBytes : this.format.checkpointBytes;
   }
 
-  /** With a disk, what is of value is not lost by leaving RAM. */
+  /**
+   * Whether an entry may be evicted for `claim`. With a disk, an unlimited claim may evict any,
+   * since they move there.
+   */
   private yields(entry: Entry, claim: number): boolean {
     if (claim === Infinity && this.folder) return true;
     return !this.needed.has(entry) && this.worthOf(entry) < claim;
@@ -278,7 +281,10 @@ export class Store {
     entry.onDisk = false;
   }
 
-  /** Takes in the files of an earlier run, given newest first. A piece is as new as its sequel. */
+  /**
+   * Indexes the files of an earlier run, given newest first. A piece counts as used when a piece
+   * that continues it was.
+   */
   private adopt(labels: readonly Label[]): void {
     const most = Math.floor(this.budget.limit / (2 * ENTRY_BYTES));
     const entries = labels.slice(0, most).map((label, rank) => {

@@ -53,7 +53,7 @@ export interface StateFormat {
   allocate(bytes: number): Promise<SavedBytes | undefined>;
 }
 
-/** A wish for the recurrent state as it is when the sequence has `length` tokens. */
+/** A request to save the recurrent state when the sequence has `length` tokens. */
 export interface Checkpoint {
   readonly length: number;
   readonly target: SavedBytes;
@@ -64,7 +64,10 @@ export interface Checkpoint {
 export interface ReadOptions {
   /** Stops within a pass and rejects with the signal's reason; what was read stays read. */
   signal?: AbortSignal;
-  /** Leaves the bits that decoding these tokens would. That may be far slower. */
+  /**
+   * Reads in decode windows, so that the state has the bits that decoding gave it. That may be far
+   * slower.
+   */
   asDecoded?: boolean;
   /** How many of the given tokens have been read. */
   onProgress?: (done: number) => void;
@@ -107,7 +110,10 @@ export interface Sequence {
   saveKeys(end: number, target: SavedBytes): Promise<void>;
   loadKeys(end: number, source: SavedBytes): Promise<void>;
   saveState(target: SavedBytes): Promise<void>;
-  /** Stands after `tokens`, whose keys and values are in place. A recurrent model needs `state`. */
+  /**
+   * Moves the sequence to the end of `tokens`, whose keys and values must be in place. A recurrent
+   * model needs `state`.
+   */
   restore(tokens: readonly number[], state?: SavedBytes): Promise<void>;
 }
 

@@ -1,4 +1,4 @@
-// A loaded model's sequences, and the part of the runtime's face that concerns them.
+// A loaded model's sequences, and the methods of `Runtime` that work on them.
 
 import type { Runtime } from "./contract.ts";
 import { LiveSequence, type OwnReading, type SequenceParts } from "./live-sequence.ts";

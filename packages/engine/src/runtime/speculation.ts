@@ -113,7 +113,10 @@ export class Speculator {
     return accepted;
   }
 
-  /** How many guesses to offer. Each must be right, with all before it, more often than it costs. */
+  /**
+   * How many guesses to offer. A guess pays if the chance that it and all before it are right
+   * exceeds its cost, as a fraction of a plain window's time.
+   */
   private worthwhile(acceptance: Average, guessCost: number): number {
     if (this.mode === "on") return MAX_WINDOW - 1;
     let count = 0;

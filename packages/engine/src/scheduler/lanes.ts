@@ -7,7 +7,10 @@ import { Lane } from "../reuse/lane.ts";
 import type { Prompt, PromptCache } from "../reuse/prompt-cache.ts";
 import { PIECE, type Runtime } from "../runtime/contract.ts";
 
-/** Ranges are whole numbers of this part of the context, which bounds the copies of a move. */
+/**
+ * The context is divided into so many units, and a lane's range is a whole number of them. That
+ * bounds the number of copies when a lane moves.
+ */
 const UNITS = 512;
 /** A running request's range is so many units longer than it has to be. */
 const HEADROOM = 4;

@@ -1,6 +1,6 @@
-// One request's way over the device: it waits for a lane, resumes from what is saved, reads the rest
-// of its prompt and decodes, in turns with the others. If it has to make way, it comes back to the
-// very same state.
+// The life of one request: it waits for a lane, resumes from what is saved, reads the rest of its
+// prompt and decodes, in turns with the others. If it has to give up its lane, it later comes back
+// to exactly the same state.
 
 import type { PlacedPicture } from "../model/picture.ts";
 import { MAX_WINDOW } from "../ops/native.gen.ts";
@@ -160,7 +160,8 @@ export class Session {
     const isUntouched = lane.usedAt === usedAt && lane.held === this.length;
     if (isUntouched && lanes.idle.includes(lane)) return lanes.reenter(ticket, lane);
 
-    // Decoded tokens that a prompt's arithmetic would round differently go through windows again.
+    // On a GPU, prefill rounds differently from decoding, so decoded tokens are read again in
+    // windows.
     const tokens = [...prompt.tokens, ...this.decoded];
     const known = runtime.decodesAsItReads ? cache.prompt(tokens, prompt.boundaries) : prompt;
     const checkpoints = await this.resume(ticket, known);

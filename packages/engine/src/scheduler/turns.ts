@@ -147,7 +147,8 @@ export class Turns {
     const ready = this.ready();
     if (ready.length === 0) return [];
     const wishOf = (task: Task) => this.waiting.get(task)!;
-    // Time spent waiting for room earns nothing: such a task starts level with the others.
+    // A task that has waited for room starts level with the others, so it cannot then hold the
+    // device for long.
     const newcomer = ready.find((task) => wishOf(task).isReady);
     const served = ready.filter((task) => task !== newcomer).map((task) => task.served);
     if (newcomer) newcomer.served = served.length > 0 ? Math.min(...served) : 0;
@@ -155,7 +156,7 @@ export class Turns {
     const rank = (task: Task) => {
       if (wishOf(task).isUrgent) return -Infinity;
       if (task === newcomer) return -Number.MAX_VALUE;
-      // It has waited only for other newcomers, which may join its pass.
+      // A short prompt goes right after any newcomers, so that they can join its pass.
       if (wishOf(task).reading) return -Number.MAX_VALUE / 2;
       return task.served - (this.last.includes(task) ? LEAD_MILLISECONDS : 0);
     };

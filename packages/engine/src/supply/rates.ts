@@ -6,7 +6,10 @@ import { MAX_ROUTES } from "../ops/native.gen.ts";
 
 /** The round trip through the mailbox, which the pool's own clock does not see. */
 const HAND_OFF_MICROSECONDS = 5;
-/** The pool's work is counted in reads of an expert. A request adds cold inputs and a barrier. */
+/**
+ * The pool's work is counted in reads of one expert's weights. Each request adds this many, for its
+ * cold inputs and its barrier.
+ */
 const READS_PER_REQUEST = 0.7;
 const ROUTES_PER_READ = 6;
 /** In a chunk, the link moves so many experts while the pool is started and heard from. */
@@ -82,7 +85,10 @@ export class Rates {
     return this.link.microseconds / this.cpu.microseconds;
   }
 
-  /** With no work to measure, the CPU seems ever faster, until it gets another try. */
+  /**
+   * While the CPU gets no work, its estimated time shrinks, so that it is eventually tried and
+   * measured again.
+   */
   noteCpu(work: Work, microseconds: number, expertBytes = this.expertBytes): void {
     if (work.experts > 0) this.cpu.add(readsOf(work) * expertBytes, microseconds);
     else if (this.readsPerFetch < 1) this.cpu.add(1, 0.9 * this.cpu.microseconds);

@@ -59,7 +59,10 @@ export interface RingParts {
 interface Batch {
   readonly experts: readonly number[];
   readonly segment: number;
-  /** Lets it be copied, once the readers of the segment's last batch are queued. */
+  /**
+   * Lets its copies start. Call it once the kernels that read the segment's previous batch are
+   * queued.
+   */
   release(): void;
   cancel(): void;
   /** Resolves when its copies are queued, with the segment's `filled` behind them. */
@@ -173,7 +176,10 @@ export class Ring implements ExpertFeed {
     if (chunks[0] * bank.used >= ROUTES_THAT_NEED_ALL * bank.experts) this.ship(bank, source);
   }
 
-  /** Starts the CPU on those with the fewest routes, as the link charges for bytes alone. */
+  /**
+   * Gives the CPU the experts with the fewest routes. Its time grows with the routes, while the
+   * link's is the same for every expert.
+   */
   private shareOut(bank: ExpertBank, schedule: Schedule, inRam: number[]): number[] {
     const { handOff, rates } = this.parts;
     if (!handOff) return inRam;

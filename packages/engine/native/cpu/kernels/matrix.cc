@@ -96,7 +96,10 @@ struct Product<Format, false> {
 template <class Format>
 constexpr int kStepBytes = Product<Format>::kStepWeights / Format::kWeights * Format::kBytes;
 
-/** Rows to be read a whole number of steps far, and the index of the first one's output. */
+/**
+ * Some rows of a matrix, each safe to read to the end of its last step. `rows` numbers their
+ * outputs.
+ */
 struct Panel {
   const uint8_t* data;
   int row_bytes;

@@ -80,7 +80,9 @@ class VectorTile {
     count_ = range.size();
   }
 
-  /** Each use's input is a padded query, and it gets that query's products with the vectors. */
+  /**
+   * For each use, whose input is a padded query, writes that query's dot products with the vectors.
+   */
   void score(Uses queries) const {
     const int row_bytes = stride_ * sizeof(float);
     multiply({reinterpret_cast<const uint8_t*>(rows_), kF32, count_, stride_, row_bytes},

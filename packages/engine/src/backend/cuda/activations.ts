@@ -18,7 +18,10 @@ export function floatsOnly(values: Tensor): Activations {
   return { values, rounded: null, width: values.width };
 }
 
-/** For its writer to fill. No block format has rows that end inside a group, so those need none. */
+/**
+ * A tensor with room for an 8-bit copy, which the kernel that writes it fills. A width that is not
+ * whole groups gets none, since no quantised matrix has such rows.
+ */
 export function withRoundedCopy(values: Tensor, scratch: Arena): Activations {
   const { rows, width } = values;
   if (width % GROUP !== 0) return floatsOnly(values);

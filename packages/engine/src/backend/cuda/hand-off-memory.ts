@@ -21,7 +21,9 @@ export class HandOffMemory {
   /** A RoutePlan. */
   readonly plan: Region;
   readonly forKernels: Structs["HandOff"];
-  /** What a window's kernels use if nothing could be pinned. */
+  /**
+   * Copies of the host's regions in VRAM. A window's kernels use them if no RAM could be pinned.
+   */
   private readonly twins: Readonly<Record<Part, Region>>;
 
   /** For rows of this `width`. */
@@ -58,7 +60,10 @@ export class HandOffMemory {
     return [this.plan, this.twins.mailbox];
   }
 
-  /** What carries a request to the CPU, or its answer back, where kernels cannot. */
+  /**
+   * Explicit copies of a request to the CPU, or of its answer back. They are needed only if the
+   * mailbox is not pinned.
+   */
   relay(to: "cpu" | "gpu"): Transfer[] {
     if (this.isPinned) return [];
     return (["mailbox", to === "cpu" ? "inputs" : "outputs"] as const).map((part) => {

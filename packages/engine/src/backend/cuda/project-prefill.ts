@@ -13,7 +13,10 @@ import { isFloat } from "./tiling.ts";
 const GEMM_SHARED_BYTES = 96 * 1024;
 /** A larger matrix, which only a head is, is not worth a BF16 copy. */
 const MOST_CONVERTED_WEIGHTS = 2 ** 27;
-/** One with fewer rows would leave a tile mostly empty. It gives gates, which want all their bits. */
+/**
+ * A matrix with fewer rows would leave a tile mostly empty. Such matrices compute gates, which need
+ * the precision of BF16.
+ */
 const LEAST_TILED_ROWS = 64;
 
 export const TILE_LAUNCH = { threads: 2 * TILE_SIDE, sharedBytes: TILE_BYTES };

@@ -19,11 +19,16 @@ import {
 
 const WARPS = 16;
 const FEW_WARPS = 12;
-/** Left to the kernels before and after, which overlap with this one. */
+/**
+ * Shared memory that is left free for the kernels before and after, which overlap with this one.
+ */
 const NEIGHBOUR_BYTES = 40 * 1024;
-/** About what reaches a multiprocessor while the previous kernel runs. */
+/** About how many bytes of weights a multiprocessor can load while the previous kernel runs. */
 const EARLY_BYTES = 64 * 1024;
-/** About what a row has in each panel, so that several warps' rows fit beside the input. */
+/**
+ * Rows that are too long are cut into panels of about this many bytes, so that several warps' rows
+ * fit in shared memory beside the input.
+ */
 const PANEL_BYTES = 8 * 1024;
 /** A whole number of blocks in every format. */
 const PANEL_STEP = 256;
@@ -35,20 +40,26 @@ function passesOf(matrix: Matrix, tokens: number) {
   const isPanel = ownBytes < matrix.rowBytes;
   const lanes = isPanel ? 32 : lanesFor(matrix, 5, matrix.rows > 1024 ? 16 : 32);
   const rows = 32 / lanes;
-  // Each token costs a weight about as much as a tenth of a byte takes to load.
+  // Multiplying a weight with one more token takes about as long as loading a tenth of a byte.
   const cost = rows * (ownBytes + (Math.min(tokens - 1, 3) * matrix.columns) / 10);
   const [count, passBytes] = [Math.ceil(matrix.rows / rows), rows * ownBytes];
   return { matrix, lanes, count, passBytes, bytes: loadedBytes(passBytes), cost, blocks: 1 };
 }
 
-/** What its slowest block takes. A last round of few warps is bound by latency, not by its work. */
+/**
+ * Estimates the time of a matrix's slowest block. A last round with few warps is bound by latency,
+ * so it costs more than its work.
+ */
 function timeOf({ count, blocks, cost }: ReturnType<typeof passesOf>): number {
   const passes = Math.ceil(count / blocks);
   const last = passes > WARPS ? passes % WARPS : 0;
   return cost * (passes + (last > 0 ? Math.max(0, FEW_WARPS - last) : 0));
 }
 
-/** Hands each block in turn to the matrix that would end last. */
+/**
+ * Divides the grid's blocks among the matrices: each next block goes to the matrix that would
+ * finish last.
+ */
 function shareOut({ matrices, tokens }: Operations["Project"], blocks: number) {
   const shares = matrices.map((matrix) => passesOf(matrix, tokens));
   for (let left = blocks - shares.length; left > 0; left--) {

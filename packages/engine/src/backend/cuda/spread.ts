@@ -7,7 +7,10 @@ import type { KernelCall } from "./kernels.ts";
 /** What the kernels declare themselves, and what the card keeps for each block. */
 const RESERVE_BYTES = 24 * 1024;
 
-/** Pads the kernels with about a block to a multiprocessor, if their neighbours fit in the rest. */
+/**
+ * Pads the shared memory of kernels that have about one block for each multiprocessor, if the
+ * kernels before and after fit in the rest.
+ */
 export function spreadOut(calls: readonly KernelCall[], card: Card): KernelCall[] {
   const half = card.sharedBytesPerBlock >> 1;
   const bytesOf = (call?: KernelCall): number => call?.sharedBytes ?? 0;

@@ -10,7 +10,7 @@ export const granite: Dialect = {
   recognises: (template) => template.includes(CALL_LIST_OPEN),
   endTokens: ["<|end_of_text|>", "<|im_end|>"],
   form: "json",
-  // The template teaches the first, and the models often write the second.
+  // Granite's template shows the first marker, but the models often write the second.
   openers: [CALL_LIST_OPEN, CALL_OPEN],
   callStart: LIST_START,
 

@@ -47,7 +47,7 @@ interface Reading {
 const TAG = /<(\/?tool_call|\/function|\/parameter)>|<(function|parameter)=([^<>\n]+)>/g;
 /** A slip is likelier than a lone tag in a value. */
 const [SLIP, STRAY] = [2, 3];
-/** Tags that may be looked at in all, which bounds the time. */
+/** The most tags that the search may visit, which bounds its time. */
 const MOST_STEPS = 200_000;
 
 /** The calls and the text between them. Undefined if no reading is safe. */

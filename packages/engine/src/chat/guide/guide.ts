@@ -19,7 +19,7 @@ export interface Expectation {
   readonly grammar?: string;
   /** Whether the turn may end in place of a text. */
   readonly mayEnd?: boolean;
-  /** Binds only a model that sets out to write one of these. Any other text is free. */
+  /** These constrain the text only once it starts like one of them. Any other text is free. */
   readonly onlyFor?: readonly string[];
 }
 

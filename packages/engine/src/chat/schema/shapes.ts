@@ -97,7 +97,8 @@ export class Shapes {
   #typed({ parts, exclusions }: Case, type: TypedShape["type"]): TypedShape | undefined {
     const absent = new Set<string>();
     for (const { node, keyword, owner } of exclusions) {
-      // Without its own exclusions a case only grows, and to stay out of more does no harm.
+      // Ignoring a case's own exclusions only widens it, and excluding too much never admits an
+      // invalid value.
       for (const other of this.#cases.of([node])) {
         if (this.#areApart(parts, other.parts, type)) continue;
         const required = requiredNames(parts);

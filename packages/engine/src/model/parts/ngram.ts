@@ -8,7 +8,9 @@ import { epsilonOf, widthOf } from "./common.ts";
 import { streamsOf } from "./connections.ts";
 
 interface NgramHash {
-  /** The token that stands in for whatever precedes the start, or precedes itself. */
+  /**
+   * The token that pads an n-gram at the start of the text. It also cuts off the tokens before it.
+   */
   readonly boundary: number;
   /** One for each token of the longest n-gram. */
   readonly multipliers: readonly bigint[];
