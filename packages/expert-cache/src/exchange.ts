@@ -1,8 +1,9 @@
-// Explicit exchanges, made of the same moves as the policy's. They go in batches: while one batch's
-// newcomers fill their slots, the next one's victims are written back.
+// Explicit exchanges, made of the same moves as the policy's. Write-backs run ahead, and each
+// newcomer sets out as soon as its victim is safe, so both directions of the link stay busy.
 
 import { NONE } from "./directory.ts";
 import { CacheError, requireInteger } from "./errors.ts";
+import { groups } from "./link.ts";
 import { finishCopies, type Parts } from "./parts.ts";
 
 export interface Pair {
@@ -10,21 +11,27 @@ export interface Pair {
   readonly victim: number;
 }
 
-/** The first batch's write-backs and the last one's fills overlap nothing, so batches are small. */
-const MOST_PAIRS = 32;
+/** Write-backs in flight: enough that the link does not wait for the host. */
+const MOST_SAVING = 32;
+/** Write-backs that land together. The first of them and the last fills overlap nothing. */
+const LANDING_TOGETHER = 4;
 
 export async function exchange(
   parts: Parts,
   pairs: readonly Pair[],
   signal?: AbortSignal,
 ): Promise<void> {
-  const { directory, gate, policy, transfers } = parts;
+  const { directory, gate, link, policy, transfers } = parts;
   await finishCopies(parts, signal);
   checkPairs(parts, pairs);
   const waiting = [...pairs];
-  let saved: Pair[] = [];
+  let saving: Pair[] = [];
   const advance = (): void => {
+    policy.commit();
+    link.rethrow();
     policy.victims.dismiss();
+    const saved = saving.filter(({ victim }) => !directory.busy[victim]);
+    saving = saving.filter(({ victim }) => directory.busy[victim]);
     // The slot that was emptied last is filled first.
     for (const { victim } of saved.toReversed()) directory.evict(victim);
     const newcomers = saved.map(({ newcomer }) => newcomer);
@@ -33,41 +40,41 @@ export async function exchange(
       newcomers.filter((block) => directory.isAbsent(block)),
     );
     policy.backups.shedAll();
-    saved = saveVictims(parts, waiting, saved.length > 0);
+    saving.push(...saveVictims(parts, waiting, MOST_SAVING - saving.length));
   };
   try {
-    while (waiting.length + saved.length > 0) {
+    while (waiting.length + saving.length > 0) {
       await gate.whenQuiet(advance, signal);
-      await finishCopies(parts);
+      await link.anyEnded();
     }
   } finally {
-    if (saved.length > 0) {
-      await gate.whenQuiet(() => saved.forEach(({ victim }) => directory.shedUnderBudget(victim)));
-    }
+    await finishCopies(parts).finally(async () => {
+      if (saving.length === 0) return;
+      await gate.whenQuiet(() => saving.forEach(({ victim }) => directory.shedUnderBudget(victim)));
+    });
   }
 }
 
-/** Takes the next batch from `waiting`, and starts writing back its victims. */
-function saveVictims({ directory, transfers }: Parts, waiting: Pair[], isFilling: boolean): Pair[] {
-  // The first batch leaves half of the free buffers to the second, until its own fills free more.
-  const room = directory.pools.map(({ freeBuffers: { length } }) =>
-    isFilling ? length : Math.ceil(length / 2),
-  );
+/** Takes up to `most` pairs from `waiting`, and starts writing back their victims. */
+function saveVictims({ directory, transfers }: Parts, waiting: Pair[], most: number): Pair[] {
+  const isBusy = transfers.pending.fill + transfers.pending.writeBack > 0;
+  const room = directory.pools.map(({ freeBuffers }) => freeBuffers.length);
   const unsaved: number[] = [];
   let count = 0;
-  for (; count < Math.min(waiting.length, MOST_PAIRS); count++) {
+  for (; count < Math.min(waiting.length, most); count++) {
     const { newcomer, victim } = waiting[count];
     const pool = directory.poolOf(victim);
     if (directory.bufferOf[victim] !== NONE) continue;
     if (room[pool.index]-- > 0) unsaved.push(victim);
-    else if (isFilling || count > 0) break;
+    else if (isBusy || count > 0)
+      break; // the fills to come will free buffers
     else if (pool.emptySlots.length > 0 && directory.isAbsent(newcomer)) {
       transfers.start("fill", [newcomer]); // which frees its buffer for the victim
       break;
     }
     // With neither a buffer nor a slot to spare, the victim is left to the source.
   }
-  transfers.start("writeBack", unsaved);
+  for (const group of groups(unsaved, LANDING_TOGETHER)) transfers.start("writeBack", group);
   return waiting.splice(0, count);
 }
 

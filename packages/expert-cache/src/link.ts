@@ -129,10 +129,14 @@ export class DeviceLink implements Link {
 
   /** Resolves once every move sent so far has ended, well or not. */
   async drain(): Promise<void> {
-    for (const { stream, flights } of this.queues) {
-      for (const flight of flights.splice(0)) this.follow(stream, flight);
-    }
+    this.followAll();
     await Promise.all(this.tasks);
+  }
+
+  /** Resolves once `landed` has a move to give, or at once if none is in flight. */
+  async anyEnded(): Promise<void> {
+    this.followAll();
+    while (this.ended.length === 0 && this.tasks.size > 0) await Promise.race(this.tasks);
   }
 
   /** Throws the first failure since the last call. */
@@ -178,6 +182,12 @@ export class DeviceLink implements Link {
         this.follow(stream, flight); // meets the same error, and drains the stream
       }
       flights.shift();
+    }
+  }
+
+  private followAll(): void {
+    for (const { stream, flights } of this.queues) {
+      for (const flight of flights.splice(0)) this.follow(stream, flight);
     }
   }
 
