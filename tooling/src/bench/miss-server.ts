@@ -44,7 +44,10 @@ async function randomBank() {
   const table = await device.allocateHost(8 * EXPERTS);
   const entries = new BigUint64Array(table.view().buffer);
   for (let expert = 0; expert < EXPERTS; expert++) {
-    memory.slice(expert * BLOCK_BYTES, BLOCK_BYTES).view().set(block);
+    memory
+      .slice(expert * BLOCK_BYTES, BLOCK_BYTES)
+      .view()
+      .set(block);
     entries[expert] = BigInt(memory.hostAddress + expert * BLOCK_BYTES);
   }
   const part = (index: number, rows: number, columns: number, own = type) => ({
