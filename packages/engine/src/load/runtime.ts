@@ -9,7 +9,7 @@ import { describeModel } from "../model/describe.ts";
 import { resolveOptions, type LoadHooks, type RuntimeOptions } from "../options.ts";
 import { defaultContext, makePlan, type Plan } from "../plan/planner.ts";
 import { imagine, measure, openGpu, type Resources } from "../plan/resources.ts";
-import { fingerprintOf } from "../reuse/fingerprint.ts";
+import { versionOf } from "../reuse/fingerprint.ts";
 import type { Counters, Runtime, Sight } from "../runtime/contract.ts";
 import { assemble, type Assembly } from "./assemble.ts";
 import { openProjector } from "./projector.ts";
@@ -32,7 +32,7 @@ async function planFor(
 async function sightOf({ passes, summary }: Plan): Promise<Sight | undefined> {
   const { encoder } = passes.description;
   if (!encoder) return undefined;
-  const name = await fingerprintOf(encoder.files, null);
+  const name = await versionOf(encoder.files);
   return { name, tokenSide: encoder.tokenSide, mostTokens: summary.imageMaxTokens };
 }
 

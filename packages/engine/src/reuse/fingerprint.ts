@@ -6,13 +6,16 @@ import { readdir, readFile, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { ADDON, findBuilt } from "../backend/addon.ts";
 
-/** `files` hold the weights. They are too large to read, so any change to a file counts. */
+/** Files of weights are too large to read, so their sizes and times stand for their contents. */
+export async function versionOf(files: readonly string[]): Promise<string> {
+  const stats = await Promise.all(files.map((file) => stat(file, { bigint: true })));
+  return stats.map(({ size, mtimeNs, ctimeNs }) => `${size} ${mtimeNs} ${ctimeNs};`).join("");
+}
+
+/** `files` hold the weights. */
 export async function fingerprintOf(files: readonly string[], settings: unknown): Promise<string> {
   const hash = createHash("sha256").update(JSON.stringify(settings));
-  for (const file of files) {
-    const { size, mtimeNs, ctimeNs } = await stat(file, { bigint: true });
-    hash.update(`${size} ${mtimeNs} ${ctimeNs};`);
-  }
+  hash.update(await versionOf(files));
   // The kernels, and in a bundle this file, which is then all of the engine's code.
   const built = dirname(findBuilt(ADDON)!);
   const kernels = (await readdir(built))
