@@ -1,10 +1,8 @@
 // What many conversations cost each other: sharing windows, passing a long prompt, and coming back
 // from RAM or from disk. Its method is in tooling/README.md.
 
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { temporaryFolder } from "../temporary.ts";
 import { complete } from "./harness/client.ts";
 import * as cli from "./harness/command.ts";
 import { markdownTable, spread } from "./harness/format.ts";
@@ -64,9 +62,8 @@ async function measure(model: string, flags: Flags, results: Results<Entry>): Pr
   }
 
   async function longConversation(): Promise<void> {
-    const folder = await mkdtemp(join(tmpdir(), "moraine-conversations-"));
-    await using _ = { [Symbol.asyncDispose]: () => rm(folder, { recursive: true }) };
-    const saving = [...BUDGET, "--prompt-cache-dir", folder];
+    await using folder = await temporaryFolder("conversations");
+    const saving = [...BUDGET, "--prompt-cache-dir", folder.path];
     let history = prompt(flags.longTokens, 100);
     const followUp = async (url: string, label: string) => {
       history = [...history, ...prompt(FOLLOW_UP_TOKENS, history.length)];

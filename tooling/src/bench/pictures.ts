@@ -1,8 +1,7 @@
 // How long a screenshot takes to encode, and what a projector costs text. Its method is in
 // tooling/README.md.
 
-import { mkdtemp, readFile, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { loadModel, type LoadOptions } from "@moraine/engine";
 import { openGguf } from "@moraine/gguf";
@@ -14,6 +13,7 @@ import type { LiveSequence } from "../../../packages/engine/src/runtime/live-seq
 import { runProgram } from "../flags.ts";
 import { judge, MEDIA } from "../oracle/mtmd.ts";
 import { syntheticPicture } from "../synth/picture.ts";
+import { temporaryFolder } from "../temporary.ts";
 import { jsonOptions } from "./harness/command.ts";
 import { markdownTable, spread } from "./harness/format.ts";
 
@@ -55,9 +55,8 @@ async function timeText(model: string, options: LoadOptions): Promise<string[]> 
 }
 
 async function measure(model: string, projector: string, flags: Flags): Promise<void> {
-  const folder = await mkdtemp(join(tmpdir(), "moraine-pictures-"));
-  await using _ = { [Symbol.asyncDispose]: () => rm(folder, { recursive: true }) };
-  const pictures = Array.from({ length: RUNS }, (__, seed) => join(folder, `${seed}.png`));
+  await using folder = await temporaryFolder("pictures");
+  const pictures = Array.from({ length: RUNS }, (_, seed) => join(folder.path, `${seed}.png`));
   await Promise.all(pictures.map((path, seed) => syntheticPicture(1920, 1080, seed).toFile(path)));
   const options = { context: 32_768, imageMaxTokens: 4096, ...flags.options, mmproj: projector };
   const { reading, encoding } = await timePictures(model, options, pictures);

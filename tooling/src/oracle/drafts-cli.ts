@@ -1,21 +1,19 @@
 // `pnpm oracle:drafts`: holds the logits of each architecture's draft block to llama.cpp's.
 
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Command } from "commander";
 import { runProgram } from "../flags.ts";
+import { temporaryFolder } from "../temporary.ts";
 import { DRAFTING, guess, judge, TOLERANCES, writeTrial } from "./drafts.ts";
 import { buildJudge } from "./judges.ts";
 import { relativeError, sample, writeSamples } from "./samples.ts";
 
 async function compare({ record }: { record?: boolean }): Promise<void> {
   const program = await buildJudge("drafts");
-  const folder = await mkdtemp(join(tmpdir(), "moraine-drafts-"));
-  await using _ = { [Symbol.asyncDispose]: () => rm(folder, { recursive: true }) };
+  await using folder = await temporaryFolder("drafts");
   const samples = new Map<string, number[]>();
   for (const architecture of DRAFTING) {
-    const model = await writeTrial(architecture, join(folder, `${architecture}.gguf`));
+    const model = await writeTrial(architecture, join(folder.path, `${architecture}.gguf`));
     const expected = await judge(program, model);
     const error = relativeError(expected, await guess(model, { device: "cpu" }));
     const passes = error < TOLERANCES.cpu;
