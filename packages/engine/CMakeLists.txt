@@ -49,6 +49,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mtune=skylake-avx512
     -mprefer-vector-width=512)
   add_kernels(avx2 ${avx2})
+  add_kernels(avxvnni ${avx2} -mavxvnni)
   add_kernels(avx512 ${avx512})
   add_kernels(avx512vnni ${avx512} -mavx512vnni)
 endif()

@@ -109,7 +109,7 @@ function report(entries: Entry[]): string[] {
 
 const command = cli
   .benchCommand("gaming-pc", { context: 131_072, promptTokens: 30_000, limit: 400 })
-  .addOption(cli.profileOption("pc"))
+  .addOption(cli.profileOption("48sm"))
   .option("--conversations <n>", "one after another", cli.count, 8)
   .option("--serve <flags>", "the server's budgets", "--ram-gib 27 --vram-gib 10.6")
   .option("--warm", "leave the file's cached pages, and do not count them");

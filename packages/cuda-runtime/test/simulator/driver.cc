@@ -127,7 +127,7 @@ Result cuInit(unsigned) { return kSuccess; }
 Result cuDeviceGetCount(int* count) { return give(count, 1); }
 Result cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 Result cuDeviceGetName(char* name, int bytes, int) {
-  std::strncpy(name, compute_capability() == 89 ? "Simulated GeForce" : "Simulated GPU", bytes);
+  std::strncpy(name, "Simulated GPU", bytes);
   return kSuccess;
 }
 Result cuDeviceGetAttribute(int* value, int attribute, int) {

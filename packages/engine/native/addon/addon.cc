@@ -2,6 +2,7 @@
 
 #include "../cpu/kernels.h"
 #include "../cpu/os.h"
+#include "../cuda/packing.h"
 #include "arguments.h"
 #include "layouts.h"
 #include "pool_object.h"
@@ -17,6 +18,14 @@ Napi::Array listFormats(Napi::Env env) {
   return ids;
 }
 
+Napi::Object listPackedBytes(Napi::Env env) {
+  Napi::Object bytes = Napi::Object::New(env);
+#define MORAINE_SET_BYTES(Format, id) bytes.Set(uint32_t{id}, Packing<Format>::kBytes);
+  MORAINE_FORMATS(MORAINE_SET_BYTES)
+#undef MORAINE_SET_BYTES
+  return bytes;
+}
+
 Napi::Array listInstructionSets(Napi::Env env) {
   Napi::Array names = Napi::Array::New(env);
   for (const cpu::Kernels* set : cpu::supportedKernels()) names.Set(names.Length(), set->name);
@@ -30,6 +39,7 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("layouts", describeLayouts(env));
   exports.Set("constants", describeConstants(env));
   exports.Set("formats", listFormats(env));
+  exports.Set("packedBytes", listPackedBytes(env));
   exports.Set("instructionSets", listInstructionSets(env));
   exports.Set("performanceCores", cpu::performanceCores());
   exports.Set("Pool", definePool(env));

@@ -28,7 +28,7 @@ namespace moraine {
 constexpr int kGroup = 32;
 constexpr int kRunningSums = 16;
 
-/** A scale has two bits to spare, so that three times it is exact too. See block_product.cuh. */
+/** A scale has two bits to spare, so that three times it is exact too. See scaled_dots.cuh. */
 SHARED float shortened(float scale) { return floatFromBits(bitsOf(scale) & ~3u); }
 
 /** What a group's codes are multiplied by, given its largest magnitude. */

@@ -8,6 +8,7 @@ namespace moraine::cpu {
   }
 MORAINE_DECLARE(portable)
 MORAINE_DECLARE(avx2)
+MORAINE_DECLARE(avxvnni)
 MORAINE_DECLARE(avx512)
 MORAINE_DECLARE(avx512vnni)
 #undef MORAINE_DECLARE
@@ -21,6 +22,7 @@ std::vector<const Kernels*> supportedKernels() {
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (has_avx512 && __builtin_cpu_supports("avx512vnni")) sets.push_back(&avx512vnni::kKernels);
   if (has_avx512) sets.push_back(&avx512::kKernels);
+  if (has_avx2 && __builtin_cpu_supports("avxvnni")) sets.push_back(&avxvnni::kKernels);
   if (has_avx2) sets.push_back(&avx2::kKernels);
 #endif
   sets.push_back(&portable::kKernels);

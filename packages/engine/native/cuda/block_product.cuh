@@ -2,116 +2,45 @@
 // Block formats go through integer tensor cores, in the serial order of exact.h, and floats in
 // BF16.
 //
-// In each step the block decodes 128 bytes of every row into shared memory, so the products know no
-// format. A warp takes 32 rows and every second group of eight tokens. Two blocks fit a
-// multiprocessor, and one multiplies while the other loads.
+// In each step the block decodes 128 bytes of every row into shared memory. A warp multiplies 32
+// rows, half of which it has decoded, with every second group of eight tokens.
 #pragma once
 
-#include "dequantize.cuh"
-#include "mma.cuh"
-#include "rounding.cuh"
+#include "block_step.cuh"
 
 namespace moraine {
 
 constexpr int kBlockThreads = 2 * kTileSide;
 
-/**
- * A product that starts from the bits of this float is that float plus the dot product. One fmaf
- * then converts and scales it, with no more rounding than a multiplication, since the scale times
- * this number is exact.
- */
-constexpr float kAnchor = 0x1.8p23f;
+/** Of eight tokens each, to a warp. */
+constexpr int kTokenGroups = kTileSide / 16;
 
-struct Step {
-  Panel<kTileSide, 8> weights;
-  Panel<kTileSide, 8> inputs;
-  float4 scales[2][kTileSide];  // of four runs
-  float4 mins[2][kTileSide];
-  float4 input_scales[4][kTileSide / 2];  // a group's, for two tokens; then those times -kAnchor
-  float input_totals[8][kTileSide];       // of each run
-};
-static_assert(sizeof(Step) == kTileBytes);
+using TileSums = float[2][kTokenGroups][4];
 
-/** How a warp multiplies what has been decoded. */
-struct Scaling {
-  bool by_runs;
-  bool with_min;
-};
+SHARED unsigned firstRowOfWarp() { return threadIdx.x / 32 % 4 * 32; }
+SHARED unsigned firstDecodedRow() { return firstRowOfWarp() + threadIdx.x / 128 * kStripRows; }
+SHARED unsigned firstTokenOf(int n) { return 16 * n + threadIdx.x / 128 * 8; }
 
-using TileSums = float[2][8][4];
+/** What a thread knows of its block's tile. */
+struct TileWork {
+  /** Of the warp's half of the rows. The halves may be of different matrices. */
+  Matrix matrix;
+  int first_row;  // of that half
+  int tokens;
+  int input_row;  // of token threadIdx.x / 2, or of the last one
 
-SHARED int firstRowOfWarp() { return warpId() % 4 * 32; }
-SHARED int firstTokenOf(int n) { return 16 * n + warpId() / 4 * 8; }
+  static SHARED int half() { return firstRowOfWarp() / 64; }
+  static SHARED int token(int tokens) { return min(static_cast<int>(threadIdx.x / 2), tokens - 1); }
 
-/** A thread decodes 64 columns of a row; past its end they are zero. */
-SHARED Scaling decodeCodes(Step& step, const Matrix& matrix, const uint8_t* row, int r, int half,
-                           int first_column) {
-  Scaling scaling{};
-  withFormat(matrix.format, [&]<class Format>(Format) {
-    if constexpr (!Format::kIsFloat) {
-      scaling = {kScalesRuns<Format>, Format::kHasMin};
-      constexpr int kSlices = 4 / Format::kParts;
-      UNROLL for (int i = 0; i < kSlices; ++i) {
-        const unsigned own = half * kSlices + i, index = first_column / 16u / Format::kParts + own;
-        const bool present = index * Format::kParts * 16 < matrix.columns;
-        const uint8_t* block = row + (present ? index / Format::kSlices * Format::kBytes : 0);
-        Run runs[Format::kParts];
-        UNROLL for (int part = 0; part < Format::kParts; ++part) {
-          runs[part] = Format::decode(block, index % Format::kSlices, part);
-        }
-        UNROLL for (int part = 0; part < Format::kParts; ++part) {
-          const unsigned n = FloatRuns<Format>::start(own, part) / 16;
-          const auto& [codes, scale, min] = runs[part];
-          *step.weights.at(r, n) = {codes.at[0], codes.at[1], codes.at[2], codes.at[3]};
-          (&step.scales[n / 4][r].x)[n % 4] = present ? scale : 0.0f;
-          if (Format::kHasMin) (&step.mins[n / 4][r].x)[n % 4] = present ? min : 0.0f;
-        }
-      }
-      const unsigned ahead = first_column + 2 * kTileSide + 64 * half;
-      if (ahead < matrix.columns) prefetchLine(row + ahead * Format::kBytes / Format::kWeights);
-    }
-  });
-  return scaling;
-}
-
-/** Two threads bring a token's 128 columns. */
-SHARED void stageCodes(Step& step, const Activations& x, int row, int t, int half,
-                       int first_column) {
-  UNROLL for (int chunk = half; chunk < 8; chunk += 2) {
-    const int column = first_column + 16 * chunk;
-    const bool present = column < x.width;
-    copyAsync(step.inputs.at(t, chunk), roundedCodes(x, row) + (present ? column : 0), present);
-  }
-  closeCopyGroup();
-}
-
-/** Each of the same two threads has two groups. */
-struct InputScales {
-  float4 groups[2];  // two RunScales each
-
-  SHARED InputScales(const Activations& x, int row, int column) {
-    UNROLL for (int i = 0; i < 2; ++i) {
-      const int at = column + i * kGroup;
-      groups[i] = at < x.width ? load4(&roundedScales(x, row)[at / 16].scale) : float4{};
-    }
-  }
-
-  SHARED void store(Step& step, int t, int half) const {
-    UNROLL for (int i = 0; i < 2; ++i) {
-      const int group = 2 * half + i;
-      const float scale = groups[i].x;
-      float* pair = &step.input_scales[group][t / 2].x + t % 2;
-      pair[0] = scale, pair[2] = -kAnchor * scale;
-      step.input_totals[2 * group][t] = scale * __float_as_int(groups[i].y);
-      step.input_totals[2 * group + 1][t] = scale * __float_as_int(groups[i].w);
-    }
-  }
+  SHARED int firstOwnRow() const { return first_row + firstDecodedRow() % 64; }
+  SHARED bool bringsInputs() const { return 16 * warpId() < tokens; }
 };
 
-template <bool kByRuns, bool kWithMin>
-SHARED void multiplyCodes(TileSums& sums, Step& step, int tokens) {
-  const int anchor = bitsOf(kAnchor);
-  const int4 start{anchor, anchor, anchor, anchor};
+template <class Format, int kBytes>
+SHARED void multiplyCodes(TileSums& sums, Step<Format, kBytes>& step, InputPanel& inputs,
+                          int tokens) {
+  constexpr bool kByRuns = kScalesRuns<Format>, kWithMin = Format::kHasMin;
+  const int groups = ceilDiv(tokens - firstTokenOf(0), 16);
 #pragma unroll 1
   for (int half = 0; half < 2; ++half) {
     uint4 weights[2][2];
@@ -122,32 +51,24 @@ SHARED void multiplyCodes(TileSums& sums, Step& step, int tokens) {
       scales[i] = step.scales[half][firstRowOfWarp() + 8 * i + mmaGroup()];
       if (kWithMin) mins[i] = step.mins[half][firstRowOfWarp() + 8 * i + mmaGroup()];
     }
-    UNROLL for (int n = 0; n < 8; ++n) {
-      if (n > 0 && (n < 4 || n % 2 == 0) && firstTokenOf(n) >= tokens) break;
-      const uint4 x = step.inputs.right(firstTokenOf(n), 4 * half);
-      const int t = firstTokenOf(n) + 2 * mmaPlace();
-      const auto totalsOf = [&](int run) {
-        return *reinterpret_cast<const float2*>(&step.input_totals[4 * half + run][t]);
-      };
+    UNROLL for (int n = 0; n < kTokenGroups; ++n) {
+      if (n > 0 && n >= groups) break;
+      const uint4 x = inputs.right(firstTokenOf(n), 4 * half);
+      const int pair = firstTokenOf(0) / 2 + mmaPlace() + 8 * n;
       UNROLL for (int run = 0; run < 4; run += kByRuns ? 1 : 2) {
-        const float4 by = step.input_scales[2 * half + run / 2][t / 2];
-        float2 totals{};
-        if (kWithMin) totals = totalsOf(run);
-        if (kWithMin && !kByRuns) {
-          totals = {totals.x + totalsOf(run + 1).x, totals.y + totalsOf(run + 1).y};
-        }
+        const PairScales by = step.input_scales[2 * half + run / 2][pair];
         UNROLL for (int m = 0; m < 2; ++m) {
           const uint4 w = weights[m][run / 2];
           const uint32_t* codes = &x.x + run;
-          const int4 dots = !kByRuns  ? mmaBytes(w, codes[0], codes[1], start)
-                            : run % 2 ? mmaBytes(uint2{w.z, w.w}, codes[0], start)
-                                      : mmaBytes(uint2{w.x, w.y}, codes[0], start);
-          UNROLL for (int i = 0; i < 4; ++i) {
-            const float dot = __int_as_float((&dots.x)[i]);
-            const float scaled = i % 2 ? fmaf(by.y, dot, by.w) : fmaf(by.x, dot, by.z);
-            float& sum = sums[m][n][i];
-            sum = fmaf((&scales[2 * m + i / 2].x)[run], scaled, sum);
-            if (kWithMin) sum = fmaf((&mins[2 * m + i / 2].x)[run], (&totals.x)[i % 2], sum);
+          const int4 dots =
+              kByRuns ? dotsOfRun(w, run, codes[0]) : mmaBytes(w, codes[0], codes[1], anchors());
+          const auto of = [&](const float4* rows, int side) {
+            return (&rows[2 * m + side].x)[run];
+          };
+          addDots(sums[m][n], dots, by, of(scales, 0), of(scales, 1));
+          if constexpr (kWithMin) {
+            const auto* totals = reinterpret_cast<const float2*>(step.input_totals[4 * half + run]);
+            addMinima(sums[m][n], totals[pair], of(mins, 0), of(mins, 1));
           }
         }
       }
@@ -155,118 +76,118 @@ SHARED void multiplyCodes(TileSums& sums, Step& step, int tokens) {
   }
 }
 
-/** Two threads bring 64 columns of a row of floats, as BF16. */
-SHARED void stageFloats(Panel<kTileSide, 8>& panel, int format, const void* row, int columns, int r,
-                        int half, int first_column) {
-  withFormat(format, [&]<class Format>(Format) {
-    if constexpr (Format::kIsFloat) {
-      UNROLL for (int chunk = half; chunk < 8; chunk += 2) {
-        const int column = first_column + 8 * chunk;
-        const FloatSlice<Format> slice(
-            static_cast<const uint8_t*>(row) + column / 8 * Format::kBytes, column < columns);
-        *panel.at(r, chunk) = packEight(slice.four(0), slice.four(4));
-      }
-    }
-  });
-}
-
-SHARED void multiplyFloats(TileSums& sums, Step& step, int tokens) {
+/** All warps take part, but only those that are `active` decode and multiply. */
+template <class Strip>
+SHARED void multiplyBlocks(TileSums& sums, const TileWork& work, const Activations& x,
+                           bool active) {
+  static_assert(sizeof(typename Strip::Shared) <= kTileBytes);
+  auto& step = *dynamicShared<typename Strip::Shared>();
+  Strip strip(work.matrix, work.firstOwnRow(), firstDecodedRow());
+  const StepInput input(x, work.input_row);
+  const auto load = [&](unsigned column) {
+    if (active && column % kStripColumns == 0) strip.load(step);
+    if (work.bringsInputs()) input.load(step.inputs[column / kStepColumns % 2], column);
+    closeCopyGroup();
+  };
+  load(0);
 #pragma unroll 1
-  for (int chunk = 0; chunk < 8; chunk += 4) {
-    UNROLL for (int m = 0; m < 2; ++m) {
-      const uint4 first = step.weights.left(firstRowOfWarp() + 16 * m, chunk);
-      const uint4 second = step.weights.left(firstRowOfWarp() + 16 * m, chunk + 2);
-      UNROLL for (int n = 0; n < 8; ++n) {
-        if (firstTokenOf(n) >= tokens) break;
-        const uint4 x = step.inputs.right(firstTokenOf(n), chunk);
-        mmaBf16(sums[m][n], first, x.x, x.y);
-        mmaBf16(sums[m][n], second, x.z, x.w);
-      }
-    }
-  }
-}
-
-/** One half of a tile's rows. */
-struct HalfTile {
-  const Matrix& matrix;
-  const uint8_t* data;
-  int first_row;
-};
-
-/**
- * The sums of a tile, for `tokens` rows of x: token t has row rowFor(t). halfOf(0) and halfOf(1)
- * may be of different matrices.
- */
-template <class HalfOf, class RowFor>
-SHARED void multiplyTile(TileSums& sums, HalfOf halfOf, const Activations& x, int tokens,
-                         RowFor rowFor) {
-  Step& step = *dynamicShared<Step>();
-  // A warp decodes 16 of the rows that it multiplies, and brings 16 tokens.
-  const int half = laneId() % 2, t = threadIdx.x / 2;
-  const int r = firstRowOfWarp() + warpId() / 4 * 16 + laneId() / 2;
-  const HalfTile own = halfOf(r / 64);
-  const Matrix& matrix = own.matrix;
-  const uint8_t* row =
-      rowOf(own.data, min(own.first_row + r % 64, matrix.rows - 1), matrix.row_bytes);
-  const bool brings = t < ceilDiv(tokens, 16) * 16, is_float = isFloatFormat(matrix.format);
-  const int input_row = rowFor(min(t, tokens - 1));
-  const int floats =
-      isFloatFormat(halfOf(0).matrix.format) + isFloatFormat(halfOf(1).matrix.format);
-
-#pragma unroll 1
-  for (int column = 0; floats < 2 && column < x.width; column += 128) {
-    if (brings) stageCodes(step, x, input_row, t, half, column);
-    const InputScales input_scales(x, input_row, brings ? column + 64 * half : x.width);
-    const Scaling scaling = decodeCodes(step, matrix, row, r, half, column);
-    input_scales.store(step, t, half);
+  for (unsigned column = 0; column < x.width; column += kStepColumns) {
+    StepInput::Scales scales;
+    if (work.bringsInputs()) scales = input.scales(column);
     awaitCopyGroups<0>();
-    if (!is_float && firstTokenOf(0) < tokens) {
-      if (scaling.by_runs && scaling.with_min)
-        multiplyCodes<true, true>(sums, step, tokens);
-      else if (scaling.by_runs)
-        multiplyCodes<true, false>(sums, step, tokens);
-      else if (scaling.with_min)
-        multiplyCodes<false, true>(sums, step, tokens);
-      else
-        multiplyCodes<false, false>(sums, step, tokens);
-    }
+    if (active) strip.decode(step, column, x.width);
+    if (column + kStepColumns < x.width) load(column + kStepColumns);
+    if (work.bringsInputs()) input.store(step, scales);
     __syncthreads();
+    if (!active || firstTokenOf(0) >= work.tokens) continue;
+    multiplyCodes(sums, step, step.inputs[column / kStepColumns % 2], work.tokens);
   }
+  __syncthreads();
+}
+
+/** Two threads bring 64 columns of a row of floats, as BF16. */
+template <class Format>
+SHARED void stageFloats(WeightPanel& panel, int r, const void* row, int first_column, int columns) {
+  UNROLL for (int i = 0; i < 4; ++i) {
+    const int chunk = 2 * i + laneId() % 2, column = first_column + 8 * chunk;
+    const FloatSlice<Format> slice(static_cast<const uint8_t*>(row) + column / 8 * Format::kBytes,
+                                   column < columns);
+    *panel.at(r, chunk) = packEight(slice.four(0), slice.four(4));
+  }
+}
+
+template <class Format>
+SHARED void multiplyFloats(TileSums& sums, const TileWork& work, const Activations& x,
+                           bool active) {
+  auto& [weights, inputs] = *dynamicShared<WeightPanel[2]>();
+  const Matrix& matrix = work.matrix;
+  const int r = laneId() / 2;
+  const uint8_t* row =
+      rowOf(matrix.data, min(work.firstOwnRow() + r, matrix.rows - 1), matrix.row_bytes);
+  const float* values = rowOf(x.values, work.input_row, x.width);
 #pragma unroll 1
-  for (int column = 0; floats > 0 && column < x.width; column += 64) {
-    const float* values = rowOf(x.values, input_row, x.width);
-    if (brings) stageFloats(step.inputs, kFormatId<F32>, values, x.width, t, half, column);
-    stageFloats(step.weights, matrix.format, row, x.width, r, half, column);
+  for (int column = 0; column < x.width; column += 64) {
+    if (work.bringsInputs()) stageFloats<F32>(inputs, threadIdx.x / 2, values, column, x.width);
+    if (active) stageFloats<Format>(weights, firstDecodedRow() + r, row, column, x.width);
     __syncthreads();
-    if (is_float) multiplyFloats(sums, step, tokens);
+#pragma unroll 1
+    for (int chunk = 0; active && chunk < 8; chunk += 4) {
+      UNROLL for (int m = 0; m < 2; ++m) {
+        const uint4 first = weights.left(firstRowOfWarp() + 16 * m, chunk);
+        const uint4 second = weights.left(firstRowOfWarp() + 16 * m, chunk + 2);
+        UNROLL for (int n = 0; n < kTokenGroups; ++n) {
+          if (firstTokenOf(n) >= work.tokens) break;
+          const uint4 values = inputs.right(firstTokenOf(n), chunk);
+          mmaBf16(sums[m][n], first, values.x, values.y);
+          mmaBf16(sums[m][n], second, values.z, values.w);
+        }
+      }
+    }
     __syncthreads();
   }
 }
 
-/**
- * Calls take(token, its 128 sums) with one warp for each token. The sums pass through shared
- * memory, 64 tokens at a time.
- */
-template <class Take>
-SHARED void forEachToken(const TileSums& sums, int tokens, Take take) {
-  constexpr int kStride = kTileSide + 4;
-  float* results = dynamicShared<float>();
-  UNROLL for (int first = 0; first < kTileSide; first += 64) {
-    if (first >= tokens) break;
-    if (first > 0) __syncthreads();
-    UNROLL for (int n = 0; n < 4; ++n) {
+/** A tile's sums, over all of the block's threads. */
+class TileResults {
+ public:
+  /** Of the warps that are `active`, whose rows have this format in the file. */
+  SHARED void addStored(int format, const TileWork& work, const Activations& x,
+                        bool active = true) {
+    withFormat(format, [&]<class Format>(Format) {
+      if constexpr (Format::kIsFloat) {
+        multiplyFloats<Format>(sums_, work, x, active);
+      } else {
+        multiplyBlocks<StoredStrip<Format>>(sums_, work, x, active);
+      }
+    });
+  }
+
+  SHARED void addPacked(const TileWork& work, const Activations& x) {
+    withPackedFormat(work.matrix.format, [&]<class Format>(Format) {
+      multiplyBlocks<PackedStrip<Format>>(sums_, work, x, true);
+    });
+  }
+
+  /** Calls take(token, its 128 sums) with one warp for each token. */
+  template <class Take>
+  SHARED void forEachToken(int tokens, Take take) const {
+    constexpr int kStride = kTileSide + 4;
+    static_assert(4 * kTileSide * kStride <= kTileBytes);
+    float* results = dynamicShared<float>();
+    UNROLL for (int n = 0; n < kTokenGroups; ++n) {
+      if (firstTokenOf(n) >= tokens) break;
       UNROLL for (int i = 0; i < 8; ++i) {
         const int t = firstTokenOf(n) + 2 * mmaPlace() + i % 2;
-        results[t * kStride + firstRowOfWarp() + i / 2 * 8 + mmaGroup()] =
-            sums[i / 4][first / 16 + n][i % 4];
+        results[t * kStride + firstRowOfWarp() + i / 2 * 8 + mmaGroup()] = sums_[i / 4][n][i % 4];
       }
     }
     __syncthreads();
 #pragma unroll 2
-    for (int t = warpId(); t < min(64, tokens - first); t += kBlockThreads / 32) {
-      take(first + t, results + t * kStride);
-    }
+    for (int t = warpId(); t < tokens; t += kBlockThreads / 32) take(t, results + t * kStride);
   }
-}
+
+ private:
+  TileSums sums_ = {};
+};
 
 }  // namespace moraine

@@ -5,43 +5,48 @@
 
 namespace moraine {
 
-/** hidden = silu(gate · x) * (up · x), 64 entries to a block. */
-KERNEL(experts_up_prefill, ExpertsPrefillLaunch, kBlockThreads, 2) {
+SHARED void storeHidden(const ExpertsPrefillLaunch& a, int entry, const float* results) {
+  UNROLL for (int first = 0; first < 64; first += kGroup) {
+    const int i = first + laneId(), row = 64 * blockIdx.x + i;
+    storeActivation(a.hidden, entry, row, silu(results[i]) * results[64 + i], row < a.hidden.width);
+  }
+}
+
+SHARED void storeOutput(const ExpertsPrefillLaunch& a, int entry, const float* results) {
+  const int rows = a.op.bank.down.matrix.rows, i = 4 * laneId(), row = kTileSide * blockIdx.x + i;
+  if (row < rows) storeBf16(rowOf(a.outputs, a.order[entry], rows) + row, load4(results + i));
+}
+
+/**
+ * hidden = silu(gate · x) * (up · x), 64 entries to a block; or outputs = down · hidden, 128 to a
+ * block. They are one kernel because it has a loop for each format, and takes long to compile.
+ */
+template <bool kMixed>
+SHARED void multiply(const ExpertsPrefillLaunch& a) {
   awaitInputs();
   const ExpertBank& bank = a.op.bank;
   const ExpertTile tile = a.tiles[blockIdx.y];
-  const int first_row = 64 * blockIdx.x;
-  const auto halfOf = [&](int half) {
-    const ExpertPart& part = half ? bank.up : bank.gate;
-    return HalfTile{part.matrix, tile.block + part.offset, first_row};
+  const int half = TileWork::half(), entry = tile.first + TileWork::token(tile.count);
+  const auto partOf = [&](int half) -> const ExpertPart& {
+    return a.down ? bank.down : half ? bank.up : bank.gate;
   };
-  TileSums sums = {};
-  multiplyTile(sums, halfOf, a.x, tile.count,
-               [&](int t) { return a.order[tile.first + t] / a.op.used; });
-  forEachToken(sums, tile.count, [&](int t, const float* results) {
-    UNROLL for (int first = 0; first < 64; first += kGroup) {
-      const int i = first + laneId();
-      storeActivation(a.hidden, tile.first + t, first_row + i, silu(results[i]) * results[64 + i],
-                      first_row + i < a.hidden.width);
-    }
+  TileWork work{partOf(half).matrix, 64 * int(a.down ? 2 * blockIdx.x + half : blockIdx.x),
+                tile.count, a.down ? entry : a.order[entry] / a.op.used};
+  work.matrix.data = tile.block + partOf(half).offset;
+
+  TileResults results;
+#pragma unroll 1
+  for (int i = 0; i <= kMixed; ++i) {
+    results.addStored(partOf(i).matrix.format, work, a.down ? a.hidden : a.x, !kMixed || i == half);
+  }
+  results.forEachToken(tile.count, [&](int t, const float* sums) {
+    if (a.down) return storeOutput(a, tile.first + t, sums);
+    storeHidden(a, tile.first + t, sums);
   });
 }
 
-/** outputs = down · hidden, 128 entries to a block. */
-KERNEL(experts_down_prefill, ExpertsPrefillLaunch, kBlockThreads, 2) {
-  awaitInputs();
-  const ExpertPart& down = a.op.bank.down;
-  const ExpertTile tile = a.tiles[blockIdx.y];
-  const int first_row = kTileSide * blockIdx.x, rows = down.matrix.rows, i = 4 * laneId();
-  const auto halfOf = [&](int half) {
-    return HalfTile{down.matrix, tile.block + down.offset, first_row + 64 * half};
-  };
-  TileSums sums = {};
-  multiplyTile(sums, halfOf, a.hidden, tile.count, [&](int t) { return tile.first + t; });
-  forEachToken(sums, tile.count, [&](int t, const float* results) {
-    if (first_row + i >= rows) return;
-    storeBf16(rowOf(a.outputs, a.order[tile.first + t], rows) + first_row + i, load4(results + i));
-  });
-}
+KERNEL(experts_prefill, ExpertsPrefillLaunch, kBlockThreads, 2) { multiply<false>(a); }
+/** For a gate and an up of different formats. */
+KERNEL(experts_mixed, ExpertsPrefillLaunch, kBlockThreads, 2) { multiply<true>(a); }
 
 }  // namespace moraine

@@ -1,7 +1,8 @@
-// HyperMixArgs for a decode window, in two kernels. The norm's division is left for the second,
+// HyperMixArgs for a decode window and any format, in two kernels. The norm's division is left for the second,
 // so that the first need not wait for a sum of squares. Both are over in a few hundred
 // instructions, so they choose their format's code before they wait.
 
+#include "hyper_partials.cuh"
 #include "row_dot.cuh"
 
 namespace moraine {
@@ -9,16 +10,6 @@ namespace moraine {
 constexpr int kDownThreads = 32 * 12;
 constexpr int kUpThreads = 32 * 16;
 constexpr int kMostUpRows = kUpThreads / 4;
-
-/** The partials of four streams are neighbours, as are a token's inverses. */
-SHARED float* partialOf(const HyperWindowLaunch& a, int token, unsigned stream, int r) {
-  const unsigned group = token * (kMaxStreams / 4) + stream / 4;
-  return a.partials + 4 * (group * (a.op.down.rows + a.op.inject.rows) + r) + stream % 4;
-}
-
-SHARED float* inverseOf(const HyperWindowLaunch& a, int token, int stream) {
-  return a.inverses + token * kMaxStreams + stream;
-}
 
 SHARED void findInverse(const HyperWindowLaunch& a, int token, int c) {
   const HyperMixArgs& op = a.op;
@@ -76,23 +67,6 @@ SHARED void hyperDown(const HyperWindowLaunch& a) {
   });
 }
 
-/** Entry r of (down, then inject) · N, for kTokens tokens. Those past the window's get garbage. */
-template <int kTokens>
-SHARED void joinStreams(float (&sums)[kTokens], const HyperWindowLaunch& a, int first_token,
-                        int r) {
-  UNROLL for (float& sum : sums) sum = 0.0f;
-#pragma unroll 1
-  for (int c = 0; c < a.op.streams; c += 4) {
-    const int left = a.op.streams - c;
-    UNROLL for (int t = 0; t < kTokens; ++t) {
-      const float4 terms =
-          load4(partialOf(a, first_token + t, c, r)) * load4(inverseOf(a, first_token + t, c));
-      sums[t] += (terms.x + (left > 1 ? terms.y : 0.0f)) +
-                 ((left > 2 ? terms.z : 0.0f) + (left > 3 ? terms.w : 0.0f));
-    }
-  }
-}
-
 SHARED void findGains(const HyperWindowLaunch& a, int first_token, int tokens) {
   const HyperMixArgs& op = a.op;
   const int token = first_token + threadIdx.x / op.streams, c = threadIdx.x % op.streams;
@@ -100,7 +74,7 @@ SHARED void findGains(const HyperWindowLaunch& a, int first_token, int tokens) {
   if (threadIdx.x >= tokens * op.inject.rows) return;
   float sum[1];
   joinStreams(sum, a, token, op.down.rows + c);
-  op.gains[token * op.streams + c] = 2.0f * quickSigmoid(__fdividef(sum[0], op.streams));
+  storeGain(op, token, c, sum[0]);
 }
 
 /** Stages silu(down · N / C). `share` is 1 / C. */

@@ -4,6 +4,7 @@
 
 #include "../common/experts.h"
 #include "../common/pictures.h"
+#include "packing.h"
 
 namespace moraine {
 
@@ -46,17 +47,33 @@ REFLECT(NormLaunch, op, out);
 
 // Decode windows
 
-/** How a matrix is dealt out: `lanes` threads to a row, and `warps` of each of its blocks. */
+/** How a matrix is dealt out. Each `tokens` tokens have `blocks` blocks. */
 struct RowTiling {
-  uint32_t lanes;
-  int32_t warps;
   int32_t first_block;
   int32_t blocks;
-  int32_t depth;       // how many passes a warp has room for: one or two
-  int32_t early;       // how many passes a block loads before the previous kernel has ended
-  int32_t pass_bytes;  // its rows, or of a single row those columns that the launch multiplies
+  int32_t tokens;
+  /** A tile; or a warp's rows, or of a single row those columns that the launch multiplies. */
+  int32_t pass_bytes;
+  /** How many tiles a warp asks for, or passes a block, before the previous kernel has ended. */
+  int32_t early;
+
+  // For a packed matrix
+  int32_t teams;
+  int32_t parts;  // warps to a team; 0 if the matrix is not packed
+
+  // For any other
+  uint32_t lanes;  // to a row
+  int32_t warps;
+  int32_t depth;  // how many passes a warp has room for: one or two
 };
-REFLECT(RowTiling, lanes, warps, first_block, blocks, depth, early, pass_bytes);
+REFLECT(RowTiling, first_block, blocks, tokens, pass_bytes, early, teams, parts, lanes, warps,
+        depth);
+
+constexpr int kMaxTeamWarps = 8;
+/** The bytes of zeros before the inputs of tile_product.cuh. */
+constexpr int kTileZeros = 384;
+/** What a block of project_tiles.cuh needs for one token's sums of a round. */
+constexpr int kTeamSumFloats = 16 * kStripRows + 4;
 
 struct ProjectLaunch {
   ProjectArgs op;
@@ -71,6 +88,9 @@ struct DeltaWindowLaunch {
   Activations out;
 };
 REFLECT(DeltaWindowLaunch, op, out);
+
+/** The warps that share a stream's columns in hyper_bf16.cu. */
+constexpr int kHyperWarps = 10;
 
 struct HyperWindowLaunch {
   HyperMixArgs op;
@@ -146,7 +166,7 @@ REFLECT(GemmArgs, x, matrices, outs, tokens);
 
 /** The rows and the tokens of a tile in block_product.cuh, and the shared memory that it takes. */
 constexpr int kTileSide = 128;
-constexpr int kTileBytes = 48 * 1024;
+constexpr int kTileBytes = 99 * 1024;
 
 struct ProjectPrefillLaunch {
   ProjectArgs op;
@@ -188,8 +208,9 @@ struct ExpertsPrefillLaunch {
   Activations hidden;   // a row for each entry of `order`
   uint16_t* outputs;    // a row for each route, in BF16
   const float* shared;  // the shared expert's output, or null
+  int32_t down;         // whether this launch multiplies with down, or with gate and up
 };
-REFLECT(ExpertsPrefillLaunch, op, x, order, tiles, hidden, outputs, shared);
+REFLECT(ExpertsPrefillLaunch, op, x, order, tiles, hidden, outputs, shared, down);
 
 /** The outputs of MissedExpertsArgs, on their way to the GPU. */
 struct AnswersArgs {

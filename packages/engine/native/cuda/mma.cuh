@@ -68,11 +68,10 @@ SHARED uint4 loadTransposedPieces(const void* row) {
 
 /**
  * Rows of 16-byte chunks in shared memory, for `loadPieces`. Eight rows' chunks must lie in
- * different banks, so a row is either shuffled or padded.
+ * different banks, so a row is either shuffled, or padded, which makes addresses cheaper.
  */
-template <int kRows, int kChunks>
+template <int kRows, int kChunks, bool kShuffles = kChunks % 8 == 0>
 struct Panel {
-  static constexpr bool kShuffles = kChunks % 8 == 0;
   uint4 chunks[kRows][kShuffles ? kChunks : kChunks | 1];
 
   SHARED uint4* at(unsigned row, unsigned chunk) {

@@ -75,6 +75,16 @@ SHARED void prefetch([[maybe_unused]] const void* data, [[maybe_unused]] int byt
 
 SHARED void prefetchLine(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
+/** The same for every card, by all of a warp's lanes. */
+SHARED void prefetchAsWarp(const uint8_t* data, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (laneId() == 0) prefetch(data, bytes);
+#else
+#pragma unroll 2
+  for (int i = 128 * laneId(); i < bytes; i += 128 * 32) prefetchLine(data + i);
+#endif
+}
+
 SHARED uint32_t sharedAddress(const void* p) { return __cvta_generic_to_shared(p); }
 
 /** Starts a copy of 16 bytes to shared memory, or of zeros if not `present`. */

@@ -79,6 +79,8 @@ interface Addon {
   readonly constants: Readonly<Record<string, number>>;
   /** The GGUF type ids that the kernels decode. */
   readonly formats: readonly number[];
+  /** By those ids: the bytes of a tile of native/cuda/packing.h, or 0 if it is not packed. */
+  readonly packedBytes: Readonly<Record<number, number>>;
   /** The instruction sets that this processor can run, best first; "portable" is last. */
   readonly instructionSets: readonly string[];
   /** 0 on Linux. */

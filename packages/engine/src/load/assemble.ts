@@ -28,7 +28,8 @@ import { RingLink } from "../supply/ring.ts";
 import { Room } from "../supply/room.ts";
 import { startTrace } from "../supply/routing-trace.ts";
 import { Supply, type SupplyParts } from "../supply/supply.ts";
-import { bindInPlace, DeviceWeights, expertSource, MappedFiles, pairsOf } from "./weights.ts";
+import { DeviceWeights } from "./device-weights.ts";
+import { bindInPlace, expertSource, MappedFiles, pairsOf } from "./weights.ts";
 
 /** Roughly what a multiprocessor does in prefill: products of a weight and a token, a microsecond. */
 const PRODUCTS_PER_MICROSECOND = 5e5;
@@ -81,11 +82,11 @@ async function measureRates({ device, plan }: Loading, room: Memory): Promise<Ra
 
 async function loadWeights(
   { device, plan, options, hooks, stack }: Loading,
-  { stream, gpu }: Executor,
+  executor: Executor,
   files: MappedFiles,
   { weights, denseBytes, room }: ReturnType<typeof allocateOnDevice>,
 ): Promise<{ pairs?: Placement; cache?: ExpertCache }> {
-  const { signal, log, onProgress } = hooks;
+  const [{ signal, log, onProgress }, { gpu }] = [hooks, executor];
   const { description, setup, pairMemory, control, tables } = plan.passes;
   const { blueprint } = description;
   const source = expertSource(blueprint, files);
@@ -96,7 +97,7 @@ async function loadWeights(
     signal?.throwIfAborted();
     report((done += bytes));
   };
-  await weights.upload({ stream, pin: control.host.memory.pinned, advance });
+  await weights.upload({ executor, scratch: room, pin: control.host.memory.pinned, advance });
 
   const originals = { pairs: pairsOf(blueprint, files), memory: pairMemory.memory, signal, log };
   const pairs =

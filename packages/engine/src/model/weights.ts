@@ -70,12 +70,17 @@ export class Weights {
     return matrix;
   }
 
+  /** The same for one that only Project and ProjectAdd read. */
+  projection(matrix: StoredMatrix): StoredMatrix {
+    return this.keep({ ...matrix, isProjection: true });
+  }
+
   matrix(role: string, columns: number, rows: number): StoredMatrix {
-    return this.keep(this.stored(role, columns, rows));
+    return this.projection(this.stored(role, columns, rows));
   }
 
   parts(merged: string, columns: number, parts: Part[]): StoredMatrix[] {
-    return this.storedParts(merged, columns, parts).map((matrix) => this.keep(matrix));
+    return this.storedParts(merged, columns, parts).map((matrix) => this.projection(matrix));
   }
 
   /** A small tensor as F32, times `scale`. Loading refuses it unless every value is finite. */

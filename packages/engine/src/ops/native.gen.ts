@@ -19,10 +19,18 @@ export const MAX_SPARES = 512;
 export const MAX_SPARE_BUFFERS = 256;
 export const WINDOW_SPLITS = 64;
 export const TILE_SIDE = 128;
-export const TILE_BYTES = 49152;
+export const TILE_BYTES = 101376;
 export const FLASH_ROWS = 128;
 export const FLASH_KEYS = 32;
 export const PREPARED_TOKENS = 64;
+export const TILE_TOKENS = 128;
+export const STRIP_ROWS = 16;
+export const STRIP_COLUMNS = 256;
+export const MAX_TEAM_WARPS = 8;
+export const TILE_ZEROS = 384;
+export const TEAM_SUM_FLOATS = 260;
+export const HYPER_WARPS = 10;
+export const MAX_SPANS = 8;
 export const PATCH_HEAD_WIDTH = 80;
 export const IDENTITY = 0;
 export const TANH_GELU = 1;
@@ -148,6 +156,7 @@ export interface Structs {
   DeltaWindowLaunch: {
     readonly op: Structs["DeltaNetArgs"] | null;
     readonly out: Structs["Activations"] | null;
+    readonly ahead: readonly (Structs["Span"] | null)[];
   };
   DraftInputArgs: {
     readonly places: Pointer | null;
@@ -207,6 +216,7 @@ export interface Structs {
     readonly hidden: Structs["Activations"] | null;
     readonly outputs: Pointer | null;
     readonly shared: Pointer | null;
+    readonly down: number | boolean;
   };
   ExpertsWindowLaunch: {
     readonly op: Structs["ExpertsArgs"] | null;
@@ -216,6 +226,7 @@ export interface Structs {
     readonly outputs: Pointer | null;
     readonly routed: Structs["TiledExpert"] | null;
     readonly shared: Structs["TiledExpert"] | null;
+    readonly ahead: readonly (Structs["Span"] | null)[];
   };
   FlashLaunch: {
     readonly places: Pointer | null;
@@ -287,6 +298,7 @@ export interface Structs {
     readonly out: Structs["Activations"] | null;
     readonly downRows: number | boolean;
     readonly upLanes: number | boolean;
+    readonly ahead: readonly (Structs["Span"] | null)[];
   };
   Indexer: {
     readonly q: Pointer | null;
@@ -437,6 +449,7 @@ export interface Structs {
     readonly tilings: readonly (Structs["RowTiling"] | null)[];
     readonly residual: Structs["Residual"] | null;
     readonly x: Structs["Activations"] | null;
+    readonly ahead: readonly (Structs["Span"] | null)[];
   };
   ProjectPrefillLaunch: {
     readonly op: Structs["ProjectArgs"] | null;
@@ -476,19 +489,27 @@ export interface Structs {
     readonly givenUp: number | boolean;
   };
   RowTiling: {
-    readonly lanes: number | boolean;
-    readonly warps: number | boolean;
     readonly firstBlock: number | boolean;
     readonly blocks: number | boolean;
-    readonly depth: number | boolean;
-    readonly early: number | boolean;
+    readonly tokens: number | boolean;
     readonly passBytes: number | boolean;
+    readonly early: number | boolean;
+    readonly teams: number | boolean;
+    readonly parts: number | boolean;
+    readonly lanes: number | boolean;
+    readonly warps: number | boolean;
+    readonly depth: number | boolean;
   };
   SharedExpert: {
     readonly gate: Structs["Matrix"] | null;
     readonly up: Structs["Matrix"] | null;
     readonly down: Structs["Matrix"] | null;
     readonly logits: Pointer | null;
+  };
+  Span: {
+    readonly data: Pointer | null;
+    readonly bytes: number | boolean;
+    readonly share: number | boolean;
   };
   SpareBuffers: {
     readonly blockBytes: number | boolean;
@@ -548,8 +569,8 @@ export const KERNELS = {
   "delta_net/delta_scan_64": "DeltaPrefillLaunch",
   "delta_net/delta_scan_128": "DeltaPrefillLaunch",
   "delta_net/delta_finish": "DeltaPrefillLaunch",
-  "experts_prefill/experts_up_prefill": "ExpertsPrefillLaunch",
-  "experts_prefill/experts_down_prefill": "ExpertsPrefillLaunch",
+  "experts_prefill/experts_prefill": "ExpertsPrefillLaunch",
+  "experts_prefill/experts_mixed": "ExpertsPrefillLaunch",
   "experts_window/experts_up": "ExpertsWindowLaunch",
   "experts_window/experts_down": "ExpertsWindowLaunch",
   "flash/flash_64": "FlashLaunch",
@@ -557,6 +578,12 @@ export const KERNELS = {
   "flash/flash_128": "FlashLaunch",
   "flash/flash_256": "FlashLaunch",
   "gemm/gemm": "GemmArgs",
+  "hyper_bf16/hyper_down_1": "HyperWindowLaunch",
+  "hyper_bf16/hyper_down_4": "HyperWindowLaunch",
+  "hyper_bf16/hyper_down_8": "HyperWindowLaunch",
+  "hyper_bf16/hyper_up_1": "HyperWindowLaunch",
+  "hyper_bf16/hyper_up_4": "HyperWindowLaunch",
+  "hyper_bf16/hyper_up_8": "HyperWindowLaunch",
   "hyper_prefill/hyper_norm": "HyperPrefillLaunch",
   "hyper_prefill/hyper_activate": "HyperPrefillLaunch",
   "hyper_prefill/hyper_blend": "HyperPrefillLaunch",
@@ -568,14 +595,16 @@ export const KERNELS = {
   "indexer/index_choose": "AttentionLaunch",
   "ngram/ngram_match": "NgramLaunch",
   "ngram/ngram_add": "NgramLaunch",
+  "pack/pack": "ConvertArgs",
   "pictures/cut_patches": "PatchesArgs",
   "pictures/layer_norm": "LayerNormArgs",
   "pictures/add_bias": "BiasArgs",
   "pictures/patch_store": "PatchStoreLaunch",
-  "project/project_1": "ProjectLaunch",
   "project/project_2": "ProjectLaunch",
   "project/project_4": "ProjectLaunch",
-  "project_prefill/project_prefill": "ProjectPrefillLaunch",
+  "project/project_8": "ProjectLaunch",
+  "project_prefill/project_stored": "ProjectPrefillLaunch",
+  "project_prefill/project_packed": "ProjectPrefillLaunch",
   "routing/route_prefill": "ExpertsArgs",
   "routing/route_window": "ExpertsWindowLaunch",
   "routing/take_answers": "AnswersArgs",

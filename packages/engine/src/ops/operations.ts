@@ -13,6 +13,8 @@ export interface Matrix {
   readonly rows: number;
   readonly columns: number;
   readonly rowBytes: number;
+  /** Only Project and ProjectAdd read it, so a backend may keep it in an order of its own. */
+  readonly isProjection?: boolean;
 }
 
 /** A matrix that stays in the file. The host gathers the rows that a pass needs. */

@@ -3,6 +3,7 @@
 
 import { cacheFootprint } from "@moraine/expert-cache";
 import { placementBytes, type PlacementMode } from "@moraine/hyper-connection";
+import { deviceBytes } from "../backend/cuda/packing.ts";
 import { EngineError } from "../errors.ts";
 import type { MemoryPlan, PlanEntry } from "../memory-plan.ts";
 import type { Blueprint, StoredMatrix } from "../model/blueprint.ts";
@@ -60,7 +61,7 @@ function weightEntries(
   const vectorBytes = sum(blueprint.vectors.map(({ length }) => regionBytes(4 * length)));
   return entries({
     "CUDA context": vram?.context ?? 0,
-    "dense weights": vectorBytes + (vram ? stored(blueprint.dense) : 0),
+    "dense weights": vectorBytes + (vram ? sum([...blueprint.dense].map((matrix) => regionBytes(deviceBytes(matrix)))) : 0),
     "hyper-connections": pairs ? placementBytes(blueprint.connections, pairs).device : 0,
   });
 }

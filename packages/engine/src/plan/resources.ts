@@ -102,7 +102,7 @@ export function measure(gpu: CudaDevice | undefined, options: RuntimeOptions): R
 
 /** For planning on a machine with no GPU: a gaming card, with the given budget. */
 export function imagine(vramGib: number, options: RuntimeOptions): Resources {
-  const card = { name: "GeForce", multiprocessors: 48, sharedBytesPerBlock: 99 * 1024 };
+  const card = { multiprocessors: 48, sharedBytesPerBlock: 99 * 1024 };
   const context = Math.ceil(contextBytes(card.multiprocessors) + DRIVER_BYTES);
   return { ...measureRam(options), vram: { budget: vramGib * GIB, context, card } };
 }

@@ -1,7 +1,7 @@
 // Each part of a model alone: CUDA against the CPU, whose own operations have reference tests.
 
 import { openCudaDevice, openHostDevice } from "@moraine/cuda-runtime";
-import { blockFormat, dequantize, openGguf, TENSOR_TYPES } from "@moraine/gguf";
+import { blockFormat, openGguf, TENSOR_TYPES } from "@moraine/gguf";
 import { AsyncDisposableStack } from "@whatwg-node/disposablestack";
 import { describe, expect, test, vi } from "vitest";
 
@@ -18,7 +18,7 @@ import type { RuntimeOptions } from "../../src/options.ts";
 import { makePlan } from "../../src/plan/planner.ts";
 import { measure } from "../../src/plan/resources.ts";
 import { HandOff } from "../../src/supply/hand-off.ts";
-import { DEVICES, hasCuda, isGeForce, randomTokens, rewritten, synthetic } from "./support.ts";
+import { DEVICES, hasCuda, randomTokens, synthetic } from "./support.ts";
 
 const TOKENS = 150;
 
@@ -194,22 +194,13 @@ describe.for(DEVICES)("a token's result does not depend on its batch, on $device
 });
 
 describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
-  /** `forPrefill` is the model that prefill is held to, if that is another. */
-  async function expectAgreement(
-    part: Part,
-    path: string,
-    options: RuntimeOptions = {},
-    forPrefill?: string,
-  ) {
-    const onCpu = async (model) =>
-      (await run(part, model, { ...options, device: "cpu" }, [TOKENS]))[0];
-    const expected = await onCpu(path);
+  async function expectAgreement(part: Part, path: string, options: RuntimeOptions = {}) {
+    const [expected] = await run(part, path, { ...options, device: "cpu" }, [TOKENS]);
     const onCuda = { ...options, device: "cuda", cacheSlots: 24 } as const;
     const [window, prefill] = await run(part, path, onCuda, [5, TOKENS]);
     // Prefill multiplies floats in BF16, and so differs by that rounding.
     expect.soft(errorOf(part, expected, window), "window").toBeLessThan(0.01);
-    const unrounded = forPrefill ? await onCpu(forPrefill) : expected;
-    expect.soft(errorOf(part, unrounded, prefill), "prefill").toBeLessThan(0.03);
+    expect.soft(errorOf(part, expected, prefill), "prefill").toBeLessThan(0.03);
   }
 
   describe.for(SIZES)("at %s sizes", ([, model]) => {
@@ -220,16 +211,7 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
 
   test.for(["head", "hyper-connection input", "DeltaNet"])(
     "%s with outliers, at awkward sizes",
-    async (name) => {
-      const path = await synthetic(SIZES[1][1]);
-      // With block formats the CPU rounds its inputs to 8 bits. In prefill, only a GeForce does.
-      const floats = await rewritten(path, {}, ({ type, data, ...tensor }) => ({
-        ...tensor,
-        type: "F32",
-        data: new Uint8Array(dequantize(type, data).buffer),
-      }));
-      await expectAgreement(withOutliers(PARTS[name]), path, {}, isGeForce ? undefined : floats);
-    },
+    async (name) => expectAgreement(withOutliers(PARTS[name]), await synthetic(SIZES[1][1])),
   );
 
   test.for([
@@ -315,6 +297,18 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
       await expectAgreement(PARTS.head, await synthetic(model));
       await expectAgreement(PARTS.experts, await synthetic(model));
     });
+
+    test.skipIf(blockFormat(type).weights === 1)(
+      "a dense matrix loses nothing, and is the same to the bit in any window",
+      async () => {
+        const path = await synthetic({ ...model, dims: { ...dims, embd: 1024, vocab: 500 } });
+        const [expected] = await run(PARTS.head, path, { device: "cpu" }, [TOKENS]);
+        const [few, many, prefill] = await run(PARTS.head, path, { device: "cuda" }, [4, 7, TOKENS]);
+        expect(differingRows(few, many)).toBe(0);
+        expect(errorOf(PARTS.head, expected, few)).toBeLessThan(1e-5);
+        expect(errorOf(PARTS.head, expected, prefill)).toBeLessThan(1e-5);
+      },
+    );
 
     test("an expert, to the bit", async () => {
       const path = await synthetic(model);

@@ -20,7 +20,6 @@ import type { Runtime, Sampler } from "../../src/runtime/contract.ts";
 const gpu = await openGpu({});
 await gpu?.close();
 export const hasCuda = gpu !== undefined;
-export const isGeForce = gpu?.name.includes("GeForce") ?? false;
 export const isSimulated = process.env.MORAINE_CUDA_DRIVER?.endsWith("simulated_gpu.so") ?? false;
 
 export const DEVICES = [

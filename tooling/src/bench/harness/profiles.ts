@@ -10,7 +10,7 @@ import { promisify } from "node:util";
 
 export interface Profile {
   label: string;
-  card?: { multiprocessors: number; capability: number; name?: string };
+  card?: { multiprocessors: number; capability: number };
   threads?: number;
 }
 
@@ -18,12 +18,6 @@ export const PROFILES: Record<string, Profile> = {
   h100: { label: "H100" },
   "48sm": { label: "48 SM", card: { multiprocessors: 48, capability: 120 }, threads: 6 },
   "24sm": { label: "24 SM", card: { multiprocessors: 24, capability: 86 }, threads: 6 },
-  // By its name, it gets the kernels that gaming cards do.
-  pc: {
-    label: "32 GB PC",
-    card: { multiprocessors: 48, capability: 120, name: "GeForce stand-in" },
-    threads: 6,
-  },
 };
 
 const ROOT = join(import.meta.dirname, "../../../..");
@@ -77,7 +71,6 @@ export async function environmentOf({ card }: Profile, engine: "moraine" | "peer
   const variables = {
     SMALL_CARD_MULTIPROCESSORS: String(card.multiprocessors),
     SMALL_CARD_CAPABILITY: String(engine === "peer" ? 90 : card.capability),
-    ...(card.name && { SMALL_CARD_NAME: card.name }),
   };
   if (engine === "peer") return { ...variables, LD_PRELOAD: driver };
   const older = card.capability < 90 && { SMALL_CARD_KERNELS: await buildOlderKernels() };

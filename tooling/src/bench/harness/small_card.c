@@ -3,7 +3,6 @@
 //
 //   SMALL_CARD_MULTIPROCESSORS   how many the process's work runs on
 //   SMALL_CARD_CAPABILITY        what the card says it is, such as 86
-//   SMALL_CARD_NAME              what it says it is called, if not its own name
 //   SMALL_CARD_KERNELS           a folder of replacements for fatbins, each named by its size
 //
 // Moraine loads it as its driver. A program on the CUDA runtime, such as llama.cpp, preloads it.
@@ -52,13 +51,6 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   if (attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) *value = kSharedBytes;
   if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = capability / 10;
   if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) *value = capability % 10;
-  return result;
-}
-
-CUresult cuDeviceGetName(char* name, int bytes, CUdevice device) {
-  CUresult (*ask)(char*, int, CUdevice) = driver("cuDeviceGetName");
-  const CUresult result = ask(name, bytes, device);
-  if (getenv("SMALL_CARD_NAME")) snprintf(name, bytes, "%s", getenv("SMALL_CARD_NAME"));
   return result;
 }
 

@@ -98,7 +98,7 @@ SHARED Codes loadCodes(const uint8_t* base, Offset offset) {
   return codes;
 }
 
-#ifdef __AVX512VNNI__
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
 /** What `dotCodes` takes the codes to exceed their values by. */
 constexpr int biasOf(CodeRange range) { return range.largest ? range.bias : 128; }
@@ -107,7 +107,7 @@ template <CodeRange kRange>
 SHARED Ints dotCodes(const Codes& weights, const Codes& inputs, Ints sum) {
   UNROLL for (int i = 0; i < 4; ++i) {
     const Bits codes = kRange.largest ? weights.at[i] : weights.at[i] ^ 0x80808080;
-    sum = Ints(_mm512_dpbusd_epi32(Raw(sum), Raw(codes), Raw(inputs.at[i])));
+    sum = Ints(WIDE(dpbusd_epi32)(Raw(sum), Raw(codes), Raw(inputs.at[i])));
   }
   return sum;
 }

@@ -6,7 +6,7 @@ import type { ExpertBank } from "../../ops/operations.ts";
 import type { ScheduleBuffers } from "./expert-feed.ts";
 import type { HandOffMemory } from "./hand-off-memory.ts";
 
-export type Card = Pick<CudaDevice, "name" | "multiprocessors" | "sharedBytesPerBlock">;
+export type Card = Pick<CudaDevice, "multiprocessors" | "sharedBytesPerBlock">;
 
 export interface CardSetup {
   readonly card: Card;

@@ -52,8 +52,9 @@ export function experts(op: Operations["Experts"], scratch: Arena, setup: CardSe
       };
   const order = scratch.reserve(scheduleBytes(bank, tokens));
   const outputs = scratch.reserve(2 * routes * width);
-  const args = { op, x, order, hidden, outputs, shared, tiles: null };
+  const args = { op, x, order, hidden, outputs, shared, tiles: null, down: false };
   const blocks = { up: (2 * hiddenWidth) / TILE_SIDE, down: width / TILE_SIDE };
+  const isMixed = bank.gate.matrix.format !== bank.up.matrix.format;
   // Only in block formats does the CPU get the same bits.
   const mayShare = tokens <= LONGEST_SHARED_CHUNK && !matrices.some(isFloat);
 
@@ -67,8 +68,8 @@ export function experts(op: Operations["Experts"], scratch: Arena, setup: CardSe
     for await (const { offset, count } of batches) {
       for (const half of ["up", "down"] as const) {
         gpu.queue({
-          kernel: `experts_prefill/experts_${half}_prefill`,
-          args: { ...args, tiles: offsetBy(order, offset) },
+          kernel: `experts_prefill/experts_${half === "up" && isMixed ? "mixed" : "prefill"}`,
+          args: { ...args, tiles: offsetBy(order, offset), down: half === "down" },
           grid: [Math.ceil(blocks[half]), count],
           ...TILE_LAUNCH,
         });

@@ -1,4 +1,4 @@
-// The launches of hyper_window.cu.
+// The launches of hyper_window.cu and hyper_bf16.cu.
 
 import { blockFormat } from "@moraine/gguf";
 import type { Arena } from "../../ops/memory.ts";
@@ -6,6 +6,8 @@ import { GROUP, MAX_STREAMS, MAX_WINDOW } from "../../ops/native.gen.ts";
 import type { Operations } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
 import type { Activations } from "./activations.ts";
+import type { Card } from "./card.ts";
+import { bf16Launches, suitsBf16 } from "./hyper-bf16.ts";
 import type { KernelCall } from "./kernels.ts";
 import { requireOnCuda } from "./limits.ts";
 import {
@@ -59,18 +61,19 @@ function tileUp({ tokens, streams, width, up }: HyperMix) {
 }
 
 /** Whether its blocks write whole groups of `out`, and so can round them. */
-export const writesGroups = (op: HyperMix): boolean => tileUp(op).entries % GROUP === 0;
+export const writesGroups = (op: HyperMix): boolean =>
+  suitsBf16(op) || tileUp(op).entries % GROUP === 0;
 
-export function hyperMix(op: HyperMix, out: Activations, scratch: Arena): KernelCall[] {
-  const [down, up] = [tileDown(op), tileUp(op)];
-  const args = {
+export function hyperMix(op: HyperMix, out: Activations, scratch: Arena, card: Card): KernelCall[] {
+  const buffers = {
     op,
     partials: scratch.tensor(MAX_WINDOW * MAX_STREAMS, op.down.rows + (op.inject?.rows ?? 0)),
     inverses: scratch.tensor(MAX_WINDOW, MAX_STREAMS),
     out,
-    downRows: down.rows,
-    upLanes: up.lanes,
   };
+  if (suitsBf16(op)) return bf16Launches(op, buffers, card);
+  const [down, up] = [tileDown(op), tileUp(op)];
+  const args = { ...buffers, downRows: down.rows, upLanes: up.lanes };
   return [
     { kernel: `hyper_window/hyper_down_${down.tile}`, args, ...down.shape },
     { kernel: `hyper_window/hyper_up_${up.tile}`, args, ...up.shape },

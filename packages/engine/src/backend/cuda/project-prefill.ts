@@ -1,4 +1,5 @@
-// A prompt's dense products: in BF16 by gemm.cu, or in integers by project_prefill.cu.
+// A prompt's dense products: floats in BF16 by gemm.cu, and block formats in integers by
+// project_prefill.cu.
 
 import type { Arena, Pointer, Tensor } from "../../ops/memory.ts";
 import { TILE_BYTES, TILE_SIDE } from "../../ops/native.gen.ts";
@@ -7,6 +8,7 @@ import { sum } from "../../sizes.ts";
 import { type Activations, floatsOnly, inputFor } from "./activations.ts";
 import type { Card } from "./card.ts";
 import { type KernelCall, threadEach } from "./kernels.ts";
+import { isPacked } from "./packing.ts";
 import { project } from "./project.ts";
 import { isFloat } from "./tiling.ts";
 
@@ -20,13 +22,6 @@ const MOST_CONVERTED_WEIGHTS = 2 ** 27;
 const LEAST_TILED_ROWS = 64;
 
 export const TILE_LAUNCH = { threads: 2 * TILE_SIDE, sharedBytes: TILE_BYTES };
-
-/**
- * GeForce cards multiply BF16 at a quarter of their rate for bytes. On others BF16 wins, since the
- * scales of an integer product then take longer than the tensor cores do.
- */
-const takesIntegers = (card: Card, matrix: Matrix): boolean =>
-  !isFloat(matrix) && card.name.includes("GeForce");
 
 const rowTiles = (matrices: readonly Matrix[]): number =>
   sum(matrices.map(({ rows }) => Math.ceil(rows / TILE_SIDE)));
@@ -67,8 +62,11 @@ function only(
   op: Operations["Project"],
   wanted: (matrix: Matrix) => boolean,
 ): Operations["Project"] {
-  const outs = op.outs.filter((_, i) => wanted(op.matrices[i]));
-  return { ...op, matrices: op.matrices.filter(wanted), outs, count: outs.length };
+  const [matrices, outs] = [
+    op.matrices.filter(wanted),
+    op.outs.filter((_, i) => wanted(op.matrices[i])),
+  ];
+  return { ...op, matrices, outs, count: matrices.length };
 }
 
 function projectInBf16(op: Operations["Project"], scratch: Arena, card: Card): KernelCall[] {
@@ -95,9 +93,15 @@ function projectInIntegers(
   residual: Residual | null,
 ): KernelCall[] {
   const { x, rounding } = inputFor(op.matrices, input, scratch);
-  const grid = [Math.ceil(op.tokens / TILE_SIDE), rowTiles(op.matrices)] as const;
-  const args = { op, x, residual };
-  return [...rounding, { kernel: "project_prefill/project_prefill", args, grid, ...TILE_LAUNCH }];
+  const launches = (["packed", "stored"] as const).flatMap((order): KernelCall[] => {
+    const own = only(op, (matrix) => isPacked(matrix) === (order === "packed"));
+    const grid = [Math.ceil(op.tokens / TILE_SIDE), rowTiles(own.matrices)] as const;
+    const args = { op: own, x, residual };
+    return own.count > 0
+      ? [{ kernel: `project_prefill/project_${order}`, args, grid, ...TILE_LAUNCH }]
+      : [];
+  });
+  return [...rounding, ...launches];
 }
 
 export function projectPrompt(
@@ -108,8 +112,8 @@ export function projectPrompt(
   card: Card,
 ): KernelCall[] {
   const op = { x: input.values, matrices, outs, count: outs.length, tokens: input.values.rows };
-  const blocks = only(op, (matrix) => takesIntegers(card, matrix));
-  const rest = only(op, (matrix) => !takesIntegers(card, matrix));
+  const blocks = only(op, (matrix) => !isFloat(matrix));
+  const rest = only(op, isFloat);
   return [
     ...(blocks.count > 0 ? projectInIntegers(blocks, input, scratch, null) : []),
     ...projectInBf16(rest, scratch, card),
@@ -123,8 +127,7 @@ export function projectAndAdd(
 ): KernelCall[] {
   const { x, matrix, residual, tokens } = op;
   const product = { x, matrices: [matrix], outs: [], count: 1, tokens };
-  if (takesIntegers(card, matrix))
-    return projectInIntegers(product, floatsOnly(x), scratch, residual);
+  if (!isFloat(matrix)) return projectInIntegers(product, floatsOnly(x), scratch, residual);
   const y = scratch.tensor(tokens, matrix.rows);
   return [
     ...projectInBf16({ ...product, outs: [y] }, scratch, card),

@@ -7,24 +7,10 @@ import { sum } from "../../sizes.ts";
 import { floatsOnly, type Activations } from "./activations.ts";
 import type { Card } from "./card.ts";
 import type { KernelCall } from "./kernels.ts";
-import {
-  bytesOf,
-  inputBytes,
-  lanesFor,
-  loadedBytes,
-  most,
-  SHARED_BYTES,
-  tokenTiles,
-} from "./tiling.ts";
+import { isPacked } from "./packing.ts";
+import { builtFor, type Share, shareOf, WARPS } from "./project-shares.ts";
+import { bytesOf, most, SHARED_BYTES } from "./tiling.ts";
 
-const WARPS = 16;
-const FEW_WARPS = 12;
-/**
- * Shared memory that is left free for the kernels before and after, which overlap with this one.
- */
-const NEIGHBOUR_BYTES = 40 * 1024;
-/** About how many bytes of weights a multiprocessor can load while the previous kernel runs. */
-const EARLY_BYTES = 64 * 1024;
 /**
  * Rows that are too long are cut into panels of about this many bytes, so that several warps' rows
  * fit in shared memory beside the input.
@@ -33,42 +19,36 @@ const PANEL_BYTES = 8 * 1024;
 /** A whole number of blocks in every format. */
 const PANEL_STEP = 256;
 
-function passesOf(matrix: Matrix, tokens: number) {
-  const ownBytes = rowBytes(matrix.type, matrix.columns);
-  // Two rows to a warp share their inputs, but a short matrix needs all the warps it can get. The
-  // rows of a panel do not touch, so a warp loads one at a time.
-  const isPanel = ownBytes < matrix.rowBytes;
-  const lanes = isPanel ? 32 : lanesFor(matrix, 5, matrix.rows > 1024 ? 16 : 32);
-  const rows = 32 / lanes;
-  // Multiplying a weight with one more token takes about as long as loading a tenth of a byte.
-  const cost = rows * (ownBytes + (Math.min(tokens - 1, 3) * matrix.columns) / 10);
-  const [count, passBytes] = [Math.ceil(matrix.rows / rows), rows * ownBytes];
-  return { matrix, lanes, count, passBytes, bytes: loadedBytes(passBytes), cost, blocks: 1 };
-}
-
 /**
- * Estimates the time of a matrix's slowest block. A last round with few warps is bound by latency,
- * so it costs more than its work.
+ * Divides a grid's blocks among the matrices: the next go to the one that would finish last, a
+ * block for each of its tiles of tokens.
  */
-function timeOf({ count, blocks, cost }: ReturnType<typeof passesOf>): number {
-  const passes = Math.ceil(count / blocks);
-  const last = passes > WARPS ? passes % WARPS : 0;
-  return cost * (passes + (last > 0 ? Math.max(0, FEW_WARPS - last) : 0));
-}
-
-/**
- * Divides the grid's blocks among the matrices: each next block goes to the matrix that would
- * finish last.
- */
-function shareOut({ matrices, tokens }: Operations["Project"], blocks: number) {
-  const shares = matrices.map((matrix) => passesOf(matrix, tokens));
-  for (let left = blocks - shares.length; left > 0; left--) {
-    const open = shares.filter((share) => share.blocks < share.count);
+function shareOut(shares: readonly Share[], tokens: number, available: number) {
+  const dealt = shares.map((share) => ({
+    share,
+    blocks: 1,
+    tiles: Math.ceil(tokens / share.tokens),
+  }));
+  const timeOf = ({ share, blocks }: (typeof dealt)[number]) => share.time(blocks);
+  for (let left = available - sum(dealt.map(({ tiles }) => tiles)); ;) {
+    const open = dealt.filter(
+      ({ share, blocks, tiles }) => blocks < share.mostBlocks && tiles <= left,
+    );
     const longest = most(open, timeOf);
-    const chosen = open.find((share) => timeOf(share) === longest);
-    if (chosen) chosen.blocks++;
+    const chosen = open.find((one) => timeOf(one) === longest);
+    if (!chosen) return dealt;
+    chosen.blocks++;
+    left -= chosen.tiles;
   }
-  return shares;
+}
+
+/** The smallest tile that takes all tokens, or else the largest, among those that fit. */
+function tileFor({ matrices, tokens }: Operations["Project"], card: Card) {
+  const fitting = ([2, 4, 8] as const).filter((tile) =>
+    matrices.every((matrix) => shareOf(matrix, tokens, tile, card).leastBytes <= SHARED_BYTES),
+  );
+  const enough = matrices.some(isPacked) ? tokens : Math.min(tokens, 4);
+  return fitting.find((tile) => tile >= enough) ?? fitting.at(-1) ?? 1;
 }
 
 function launch(
@@ -77,36 +57,26 @@ function launch(
   card: Card,
   residual: Residual | null,
 ): KernelCall {
-  const shares = shareOut(op, card.multiprocessors);
-  // A tile of more tokens is only worth it with room for as many warps.
-  const { tile, tiles } = tokenTiles(op.tokens, [1, 2, 4], (tile) =>
-    most(shares, ({ matrix, bytes }) => inputBytes(matrix, tile) + tile * bytes),
+  const tile = tileFor(op, card);
+  const shares = op.matrices.map((matrix) => shareOf(matrix, op.tokens, tile, card));
+  let end = 0;
+  const tilings = shareOut(shares, op.tokens, card.multiprocessors).map(
+    ({ share, blocks, tiles }) => {
+      const firstBlock = end;
+      end += blocks * tiles;
+      return { ...share.tiling(blocks), firstBlock, blocks, tokens: share.tokens };
+    },
   );
-  const room = Math.max(SHARED_BYTES, card.sharedBytesPerBlock - NEIGHBOUR_BYTES);
-  const tilings = shares.map(({ matrix, lanes, count, passBytes, bytes, blocks }, i) => {
-    const input = inputBytes(matrix, tile);
-    const places = Math.floor((room - input) / bytes);
-    const passes = Math.ceil(count / blocks);
-    const warps = Math.min(WARPS, passes, places);
-    const depth = passes > warps && places >= 2 * warps ? 2 : 1;
-    const firstBlock = sum(shares.slice(0, i).map((share) => share.blocks));
-    const [early, sharedBytes] = [Math.ceil(EARLY_BYTES / bytes), input + depth * warps * bytes];
-    return { lanes, warps, firstBlock, blocks, depth, early, passBytes, sharedBytes };
-  });
   return {
-    kernel: `project/project_${tile}`,
+    kernel: `project/project_${builtFor(tile)}`,
     args: { op, tilings, residual, x },
-    grid: [sum(tilings.map(({ blocks }) => blocks)), tiles],
+    grid: [end],
     threads: 32 * WARPS,
     sharedBytes: most(tilings, ({ sharedBytes }) => sharedBytes),
     reads: bytesOf(op.matrices),
     part: `dense: ${op.matrices[0].role}`,
   };
 }
-
-/** Whether one token's input and one warp's rows fit in shared memory, on every card. */
-const fitsWhole = (matrix: Matrix): boolean =>
-  inputBytes(matrix, 1) + passesOf(matrix, 1).bytes <= SHARED_BYTES;
 
 /** A matrix cut into panels of columns, each with the entries of x that it multiplies. */
 function panelsOf(matrix: Matrix, x: Activations): [Matrix, Activations][] {
@@ -127,9 +97,14 @@ export function project(
   card: Card,
   residual: Residual | null = null,
 ): KernelCall[] {
+  /** Whether one token's input and one warp's rows fit in shared memory, on every card. */
+  const fitsWhole = (matrix: Matrix): boolean =>
+    isPacked(matrix) || shareOf(matrix, 1, 1, card).leastBytes <= SHARED_BYTES;
   if (op.matrices.every(fitsWhole)) return [launch(op, x, card, residual)];
   return op.matrices.flatMap((matrix, m) => {
     const outs = residual ? [] : [op.outs[m]];
+    if (fitsWhole(matrix))
+      return launch({ ...op, matrices: [matrix], outs, count: 1 }, x, card, residual);
     const sofar = residual ?? { data: outs[0], gains: null, streams: 1, scale: 1 };
     return panelsOf(matrix, x).map(([panel, input], i) =>
       launch({ ...op, matrices: [panel], outs, count: 1 }, input, card, i > 0 ? sofar : residual),

@@ -2,11 +2,12 @@
 // The threads to a row fix the order of its sum, so they depend on the matrix alone, never on the
 // window or the card.
 
-import { blockFormat, rowBytes, type TensorType } from "@moraine/gguf";
+import { blockFormat, type TensorType } from "@moraine/gguf";
 import { alignUp } from "../../ops/memory.ts";
 import type { Matrix } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
 import { requireOnCuda } from "./limits.ts";
+import { deviceBytes } from "./packing.ts";
 
 /** What every supported card offers a block, less the kernels' own few kilobytes. */
 export const SHARED_BYTES = 92 * 1024;
@@ -14,8 +15,7 @@ const WIDE_SLICES = new Set<TensorType>(["Q2_0", "Q2_K", "Q3_K", "Q6_K"]);
 
 export const isFloat = ({ type }: Matrix): boolean => blockFormat(type).weights === 1;
 
-export const bytesOf = (matrices: readonly Matrix[]): number =>
-  sum(matrices.map(({ type, rows, columns }) => rows * rowBytes(type, columns)));
+export const bytesOf = (matrices: readonly Matrix[]): number => sum(matrices.map(deviceBytes));
 
 export const most = <T>(items: readonly T[], of: (item: T) => number): number =>
   Math.max(...items.map(of));

@@ -2,9 +2,9 @@
 // before the last has ended.
 
 import { Arena, type HostRegion, type Region, type Tensor } from "../../ops/memory.ts";
-import type { Operations } from "../../ops/operations.ts";
+import type { Operations, Residual } from "../../ops/operations.ts";
 import type { Cost, Executor, WindowProgram, WindowRecorder } from "../backend.ts";
-import { floatsOnly, withRoundedCopy, type Activations } from "./activations.ts";
+import { floatsOnly, inputFor, withRoundedCopy, type Activations } from "./activations.ts";
 import { attention } from "./attention.ts";
 import { experts } from "./experts-window.ts";
 import type { CardSetup } from "./card.ts";
@@ -12,6 +12,7 @@ import type { Gpu } from "./gpu.ts";
 import { hyperMix, writesGroups } from "./hyper-window.ts";
 import type { KernelCall, Lowering } from "./kernels.ts";
 import { deltaWidth } from "./limits.ts";
+import { isPacked } from "./packing.ts";
 import { project } from "./project.ts";
 import { norm, sharedLowerings } from "./shared-kernels.ts";
 import { spreadOut } from "./spread.ts";
@@ -58,13 +59,11 @@ export class CudaWindow implements WindowRecorder {
     const [{ scratch }, { card, handOff }] = [this, setup];
     this.lowerings = {
       ...sharedLowerings(scratch),
-      Project: (op) => project(op, this.activations(op.x), card),
-      ProjectAdd: ({ matrix, residual, ...rest }) => {
-        const op = { ...rest, matrices: [matrix], outs: [], count: 1 };
-        return project(op, this.activations(op.x), card, residual);
-      },
+      Project: (op) => this.project(op),
+      ProjectAdd: ({ matrix, residual, ...rest }) =>
+        this.project({ ...rest, matrices: [matrix], outs: [], count: 1 }, residual),
       Norm: (op) => norm(op, this.activations(op.out)),
-      HyperMix: (op) => hyperMix(op, this.activations(op.out), scratch),
+      HyperMix: (op) => hyperMix(op, this.activations(op.out), scratch, card),
       Attention: (op) => attention(op, scratch, { written: op.out && this.activations(op.out) }),
       Experts: (op) => experts(op, this.activations(op.x), scratch, handOff),
       DeltaNet: (op) => [deltaNet(op, this.activations(op.out), sequences)],
@@ -143,6 +142,12 @@ export class CudaWindow implements WindowRecorder {
       gpu.queue(step);
     }
     await gpu.stream.synchronize();
+  }
+
+  private project(op: Operations["Project"], residual: Residual | null = null): KernelCall[] {
+    const packed = op.matrices.filter(isPacked);
+    const { x, rounding } = inputFor(packed, this.activations(op.x), this.scratch);
+    return [...rounding, ...project(op, x, this.setup.card, residual)];
   }
 
   private activations(tensor: Tensor): Activations {

@@ -59,5 +59,5 @@ export function vocabulary(weights: Weights): { embedding: Table; head: Matrix }
   };
   weights.blueprint.tables.push(embedding);
   const head = weights.stored(weights.has("output") ? "output" : "token_embd", width, size);
-  return { embedding, head: weights.keep({ ...head, role: "output" }) };
+  return { embedding, head: weights.projection({ ...head, role: "output" }) };
 }

@@ -6,12 +6,17 @@ import type { FeedForward } from "../model.ts";
 import type { Weights } from "../weights.ts";
 import { widthOf } from "./common.ts";
 
-function network(weights: Weights, suffix = ""): Record<"gate" | "up" | "down", Matrix> {
+function network(weights: Weights, shared = false): Record<"gate" | "up" | "down", Matrix> {
+  const suffix = shared ? "_shexp" : "";
   const [width, hidden] = [widthOf(weights.meta), weights.columnsOf(`ffn_down${suffix}`)];
+  const matrix = (name: string, columns: number, rows: number): Matrix => {
+    const stored = weights.stored(`ffn_${name}${suffix}`, columns, rows);
+    return shared ? weights.keep(stored) : weights.projection(stored);
+  };
   return {
-    gate: weights.matrix(`ffn_gate${suffix}`, width, hidden),
-    up: weights.matrix(`ffn_up${suffix}`, width, hidden),
-    down: weights.matrix(`ffn_down${suffix}`, hidden, width),
+    gate: matrix("gate", width, hidden),
+    up: matrix("up", width, hidden),
+    down: matrix("down", hidden, width),
   };
 }
 
@@ -29,7 +34,7 @@ function mixtureOfExperts(weights: Weights): FeedForward {
   meta.support(used <= MAX_USED, `routing a token to more than ${MAX_USED} experts`);
   const router = weights.matrix("ffn_gate_inp", widthOf(meta), experts);
   const bank = weights.bank(widthOf(meta), experts, used);
-  const shared = weights.has("ffn_down_shexp") ? network(weights, "_shexp") : null;
+  const shared = weights.has("ffn_down_shexp") ? network(weights, true) : null;
   const toShare = weights.has("ffn_gate_inp_shexp")
     ? [weights.matrix("ffn_gate_inp_shexp", widthOf(meta), 1)]
     : [];
