@@ -68,14 +68,14 @@ void count_in_block(Warp& warp, const Instruction& in) {
   broadcast(warp, in.operands[0], count);
 }
 
-/** Four 8 × 8 pieces. Lanes 8i to 8i + 7 name the rows of piece i; four lanes share out a row. */
-template <bool kTransposed>
+/** Some 8 × 8 pieces. Lanes 8i to 8i + 7 name the rows of piece i; four lanes share out a row. */
+template <int kPieces, bool kTransposed>
 void load_matrices(Warp& warp, const Instruction& in) {
   uint16_t rows[kLanes][8];
-  for (int row = 0; row < kLanes; ++row) {
-    std::memcpy(rows[row], warp.locate(in.space, in.operands[4], row, 16), 16);
+  for (int row = 0; row < 8 * kPieces; ++row) {
+    std::memcpy(rows[row], warp.locate(in.space, in.operands[kPieces], row, 16), 16);
   }
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < kPieces; ++i) {
     const auto entry = [&](int row, int column) {
       return kTransposed ? rows[8 * i + column][row] : rows[8 * i + row][column];
     };
@@ -163,8 +163,9 @@ void add_cooperation(InstructionSet& set) {
   set["redux.add.s32"] = reduction([](uint32_t a, uint32_t b) { return a + b; });
   set["redux.min.u32"] = reduction([](uint32_t a, uint32_t b) { return a < b ? a : b; });
   set["redux.max.u32"] = reduction([](uint32_t a, uint32_t b) { return a > b ? a : b; });
-  set["ldmatrix.m8n8.x4.b16"] = {load_matrices<false>, kOfWarp};
-  set["ldmatrix.m8n8.x4.trans.b16"] = {load_matrices<true>, kOfWarp};
+  set["ldmatrix.m8n8.x2.b16"] = {load_matrices<2, false>, kOfWarp};
+  set["ldmatrix.m8n8.x4.b16"] = {load_matrices<4, false>, kOfWarp};
+  set["ldmatrix.m8n8.x4.trans.b16"] = {load_matrices<4, true>, kOfWarp};
   set["mma.m16n8k16.row.col.s32.s8.s8.s32"] = {multiply_bytes<16>, kOfWarp};
   set["mma.m16n8k32.row.col.s32.s8.s8.s32"] = {multiply_bytes<32>, kOfWarp};
   set["mma.m16n8k16.row.col.f32.f16.f16.f32"] = {multiply_matrices<from_half>, kOfWarp};

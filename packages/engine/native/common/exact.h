@@ -9,9 +9,10 @@
 //     running sum n mod kRunningSums, in order: by `addRun`, or for a float by one fmaf.
 //  2. The sums are joined as a tree of neighbours: ((s0 + s1) + (s2 + s3)) + ...
 //
-// The serial order suits tensor cores, which hold one sum for each of many rows and tokens. A GPU's
-// prompts have it, for block formats. From the first column on, the weights under each scale give
-//   sum = fmaf(their scale, the input's scale * their integer dot product, sum)
+// The serial order suits tensor cores, which hold one sum for each of many rows and tokens. A
+// prompt's experts have it, for block formats. From the first column on, the weights under each
+// scale give
+//   sum = fmaf(the input's scale, their scale * their integer dot product, sum)
 // and with a minimum then sum = fmaf(it, total, sum), where the total adds up, for each of their
 // runs, the input's scale * the sum of its codes.
 //

@@ -1,113 +1,106 @@
-// A prompt's products with stored weights: a block multiplies 128 rows with up to 128 tokens.
-// Block formats go through integer tensor cores, in the serial order of exact.h, and floats in
-// BF16.
+// A prompt's products with weights: a block multiplies 128 rows with up to 128 tokens. Block
+// formats go through integer tensor cores, in the serial order of exact.h, and floats in BF16.
 //
-// In each step the block decodes 128 bytes of every row into shared memory. A warp multiplies 32
-// rows, half of which it has decoded, with every second group of eight tokens.
+// Each of four warps has 32 rows and all tokens, and takes 64 columns in a step. So few warps have
+// the registers to scale one product while the next is under way, and two blocks fit on a
+// multiprocessor of any card, so that one multiplies while the other decodes.
 #pragma once
 
-#include "block_step.cuh"
+#include "dequantize.cuh"
+#include "scaled_dots.cuh"
+#include "step_weights.cuh"
 
 namespace moraine {
 
-constexpr int kBlockThreads = 2 * kTileSide;
+constexpr int kBlockWarps = kTileSide / kWarpRows;
+constexpr int kBlockThreads = 32 * kBlockWarps;
 
-/** Of eight tokens each, to a warp. */
-constexpr int kTokenGroups = kTileSide / 16;
-
-using TileSums = float[2][kTokenGroups][4];
-
-SHARED unsigned firstRowOfWarp() { return threadIdx.x / 32 % 4 * 32; }
-SHARED unsigned firstDecodedRow() { return firstRowOfWarp() + threadIdx.x / 128 * kStripRows; }
-SHARED unsigned firstTokenOf(int n) { return 16 * n + threadIdx.x / 128 * 8; }
+/** For each strip, and each eight tokens. */
+using TileSums = float[2][kTileSide / 8][4];
 
 /** What a thread knows of its block's tile. */
 struct TileWork {
-  /** Of the warp's half of the rows. The halves may be of different matrices. */
-  Matrix matrix;
-  int first_row;  // of that half
-  int tokens;
-  int input_row;  // of token threadIdx.x / 2, or of the last one
-
-  static SHARED int half() { return firstRowOfWarp() / 64; }
-  static SHARED int token(int tokens) { return min(static_cast<int>(threadIdx.x / 2), tokens - 1); }
-
-  SHARED int firstOwnRow() const { return first_row + firstDecodedRow() % 64; }
-  SHARED bool bringsInputs() const { return 16 * warpId() < tokens; }
+  Matrix matrix;  // of its warp
+  int first_row;  // likewise
+  OwnTokens tokens;
 };
 
-template <class Format, int kBytes>
-SHARED void multiplyCodes(TileSums& sums, Step<Format, kBytes>& step, InputPanel& inputs,
-                          int tokens) {
-  constexpr bool kByRuns = kScalesRuns<Format>, kWithMin = Format::kHasMin;
-  const int groups = ceilDiv(tokens - firstTokenOf(0), 16);
-#pragma unroll 1
-  for (int half = 0; half < 2; ++half) {
-    uint4 weights[2][2];
-    float4 scales[4], mins[4];
-    UNROLL for (int i = 0; i < 4; ++i) {
-      weights[i / 2][i % 2] =
-          step.weights.left(firstRowOfWarp() + i / 2 * 16, 4 * half + i % 2 * 2);
-      scales[i] = step.scales[half][firstRowOfWarp() + 8 * i + mmaGroup()];
-      if (kWithMin) mins[i] = step.mins[half][firstRowOfWarp() + 8 * i + mmaGroup()];
-    }
-    UNROLL for (int n = 0; n < kTokenGroups; ++n) {
-      if (n > 0 && n >= groups) break;
-      const uint4 x = inputs.right(firstTokenOf(n), 4 * half);
-      const int pair = firstTokenOf(0) / 2 + mmaPlace() + 8 * n;
-      UNROLL for (int run = 0; run < 4; run += kByRuns ? 1 : 2) {
-        const PairScales by = step.input_scales[2 * half + run / 2][pair];
-        UNROLL for (int m = 0; m < 2; ++m) {
-          const uint4 w = weights[m][run / 2];
-          const uint32_t* codes = &x.x + run;
-          const int4 dots =
-              kByRuns ? dotsOfRun(w, run, codes[0]) : mmaBytes(w, codes[0], codes[1], anchors());
-          const auto of = [&](const float4* rows, int side) {
-            return (&rows[2 * m + side].x)[run];
-          };
-          addDots(sums[m][n], dots, by, of(scales, 0), of(scales, 1));
-          if constexpr (kWithMin) {
-            const auto* totals = reinterpret_cast<const float2*>(step.input_totals[4 * half + run]);
-            addMinima(sums[m][n], totals[pair], of(mins, 0), of(mins, 1));
-          }
-        }
+/** A unit's anchored dot products in one strip, with eight tokens. */
+template <class Weights>
+SHARED int4 dotsOf(const Weights& weights, int strip, int unit, const uint4& x) {
+  const uint2* codes = weights.codes[strip];
+  if constexpr (Weights::kUnits == kStepRuns) return mmaBytes(codes[unit], (&x.x)[unit], anchors());
+  const uint2 first = codes[2 * unit], second = codes[2 * unit + 1];
+  return mmaBytes({first.x, first.y, second.x, second.y}, (&x.x)[2 * unit], (&x.x)[2 * unit + 1],
+                  anchors());
+}
+
+template <class Weights, class Inputs>
+SHARED void multiplyStep(TileSums& sums, const Weights& weights, const Inputs& inputs,
+                         unsigned column, int tokens) {
+  constexpr int kUnits = Weights::kUnits;
+  int4 dots[kUnits][2];
+  float anchored[kUnits][4];
+  uint4 x = inputs.codes(column, 0);
+  UNROLL for (int u = 0; u < kUnits; ++u) {
+    UNROLL for (int m = 0; m < 2; ++m) dots[u][m] = dotsOf(weights, m, u, x);
+    UNROLL for (int r = 0; r < 4; ++r) anchored[u][r] = -kAnchor * weights.scales[u][r];
+  }
+  UNROLL for (int t = 0; t < kTileSide; t += 8) {
+    if (t > 0 && t >= tokens) break;
+    if (t + 8 < kTileSide) x = inputs.codes(column, t + 8);
+    const float4 scales = inputs.scales(column, t);
+    UNROLL for (int u = 0; u < kUnits; ++u) {
+      const int group = u / (kUnits / 2), run = u % (kUnits / 2);
+      const float4 totals = Weights::kHasMin ? inputs.totals(column, t, run) : float4{};
+      UNROLL for (int i = 0; i < 8; ++i) {
+        const int m = i / 4, r = i / 2, token = i % 2;
+        float& sum = sums[m][t / 8][i % 4];
+        const float dot = __int_as_float((&dots[u][m].x)[i % 4]);
+        const float scaled = fmaf(weights.scales[u][r], dot, anchored[u][r]);
+        sum = fmaf((&scales.x)[2 * token + group], scaled, sum);
+        if (Weights::kHasMin) sum = fmaf(weights.mins[u][r], (&totals.x)[2 * token + group], sum);
+        if (i % 4 == 3 && t + 8 < kTileSide) dots[u][m] = dotsOf(weights, m, u, x);
       }
     }
   }
 }
 
-/** All warps take part, but only those that are `active` decode and multiply. */
-template <class Strip>
+/** All warps bring inputs, but only those that are `active` multiply. */
+template <class Rows>
 SHARED void multiplyBlocks(TileSums& sums, const TileWork& work, const Activations& x,
                            bool active) {
-  static_assert(sizeof(typename Strip::Shared) <= kTileBytes);
-  auto& step = *dynamicShared<typename Strip::Shared>();
-  Strip strip(work.matrix, work.firstOwnRow(), firstDecodedRow());
-  const StepInput input(x, work.input_row);
-  const auto load = [&](unsigned column) {
-    if (active && column % kStripColumns == 0) strip.load(step);
-    if (work.bringsInputs()) input.load(step.inputs[column / kStepColumns % 2], column);
-    closeCopyGroup();
+  using Weights = typename Rows::Weights;
+  using Inputs = StepInputs<Weights::kHasMin * Weights::kUnits>;
+  struct Room {
+    typename Inputs::Room inputs;
+    typename Rows::Room rows[kBlockWarps];
   };
-  load(0);
+  static_assert(sizeof(Room) <= kTileBytes);
+  Room& room = *dynamicShared<Room>();
+  Rows rows(work.matrix, work.first_row, room.rows[warpId()]);
+  Inputs inputs(x, work.tokens, room.inputs);
+  const unsigned width = x.width;
+  if (active) rows.load(0);
+  inputs.start(0);
 #pragma unroll 1
-  for (unsigned column = 0; column < x.width; column += kStepColumns) {
-    StepInput::Scales scales;
-    if (work.bringsInputs()) scales = input.scales(column);
-    awaitCopyGroups<0>();
-    if (active) strip.decode(step, column, x.width);
-    if (column + kStepColumns < x.width) load(column + kStepColumns);
-    if (work.bringsInputs()) input.store(step, scales);
-    __syncthreads();
-    if (!active || firstTokenOf(0) >= work.tokens) continue;
-    multiplyCodes(sums, step, step.inputs[column / kStepColumns % 2], work.tokens);
+  for (unsigned column = 0; column < width; column += kStepColumns) {
+    const unsigned next = column + kStepColumns;
+    inputs.finish(column);
+    if (next < width) inputs.start(next);
+    if (!active) continue;
+    const Weights weights = rows.decode(column, width);
+    if (next % Rows::kLoadColumns == 0 && next < width) rows.load(next);
+    multiplyStep(sums, weights, inputs, column, work.tokens.count);
   }
   __syncthreads();
 }
 
-/** Two threads bring 64 columns of a row of floats, as BF16. */
+using FloatPanel = Panel<kTileSide, kStepColumns / 8, false>;
+
+/** Two threads bring a step of a row of floats, as BF16. */
 template <class Format>
-SHARED void stageFloats(WeightPanel& panel, int r, const void* row, int first_column, int columns) {
+SHARED void stageFloats(FloatPanel& panel, int r, const void* row, int first_column, int columns) {
   UNROLL for (int i = 0; i < 4; ++i) {
     const int chunk = 2 * i + laneId() % 2, column = first_column + 8 * chunk;
     const FloatSlice<Format> slice(static_cast<const uint8_t*>(row) + column / 8 * Format::kBytes,
@@ -119,27 +112,30 @@ SHARED void stageFloats(WeightPanel& panel, int r, const void* row, int first_co
 template <class Format>
 SHARED void multiplyFloats(TileSums& sums, const TileWork& work, const Activations& x,
                            bool active) {
-  auto& [weights, inputs] = *dynamicShared<WeightPanel[2]>();
-  const Matrix& matrix = work.matrix;
-  const int r = laneId() / 2;
-  const uint8_t* row =
-      rowOf(matrix.data, min(work.firstOwnRow() + r, matrix.rows - 1), matrix.row_bytes);
-  const float* values = rowOf(x.values, work.input_row, x.width);
+  auto& [weights, inputs] = *dynamicShared<FloatPanel[2]>();
+  const auto& [matrix, first_row, tokens] = work;
+  const int own_rows = kWarpRows * warpId();
 #pragma unroll 1
-  for (int column = 0; column < x.width; column += 64) {
-    if (work.bringsInputs()) stageFloats<F32>(inputs, threadIdx.x / 2, values, column, x.width);
-    if (active) stageFloats<Format>(weights, firstDecodedRow() + r, row, column, x.width);
+  for (int column = 0; column < x.width; column += kStepColumns) {
+    UNROLL for (int i = 0; i < 2; ++i) {
+      const int r = kStripRows * i + laneId() / 2;
+      const uint8_t* row =
+          rowOf(matrix.data, min(first_row + r, matrix.rows - 1), matrix.row_bytes);
+      if (active) stageFloats<Format>(weights, own_rows + r, row, column, x.width);
+      const float* values = rowOf(x.values, tokens.rows[i], x.width);
+      stageFloats<F32>(inputs, tokens.token(i), values, column, x.width);
+    }
     __syncthreads();
 #pragma unroll 1
     for (int chunk = 0; active && chunk < 8; chunk += 4) {
       UNROLL for (int m = 0; m < 2; ++m) {
-        const uint4 first = weights.left(firstRowOfWarp() + 16 * m, chunk);
-        const uint4 second = weights.left(firstRowOfWarp() + 16 * m, chunk + 2);
-        UNROLL for (int n = 0; n < kTokenGroups; ++n) {
-          if (firstTokenOf(n) >= work.tokens) break;
-          const uint4 values = inputs.right(firstTokenOf(n), chunk);
-          mmaBf16(sums[m][n], first, values.x, values.y);
-          mmaBf16(sums[m][n], second, values.z, values.w);
+        const uint4 first = weights.left(own_rows + kStripRows * m, chunk);
+        const uint4 second = weights.left(own_rows + kStripRows * m, chunk + 2);
+        UNROLL for (int t = 0; t < kTileSide; t += 8) {
+          if (t >= tokens.count) break;
+          const uint4 values = inputs.right(t, chunk);
+          mmaBf16(sums[m][t / 8], first, values.x, values.y);
+          mmaBf16(sums[m][t / 8], second, values.z, values.w);
         }
       }
     }
@@ -157,33 +153,52 @@ class TileResults {
       if constexpr (Format::kIsFloat) {
         multiplyFloats<Format>(sums_, work, x, active);
       } else {
-        multiplyBlocks<StoredStrip<Format>>(sums_, work, x, active);
+        multiplyBlocks<StoredRows<Format>>(sums_, work, x, active);
       }
     });
   }
 
   SHARED void addPacked(const TileWork& work, const Activations& x) {
     withPackedFormat(work.matrix.format, [&]<class Format>(Format) {
-      multiplyBlocks<PackedStrip<Format>>(sums_, work, x, true);
+      multiplyBlocks<PackedRows<Format>>(sums_, work, x, true);
     });
+  }
+
+  /**
+   * A warp takes 32 tokens in turn, and each lane may look something up for one of them beforehand,
+   * so that the warp waits only once.
+   */
+  static SHARED int laneToken(int tokens) {
+    return min(kBlockWarps * laneId() + warpId(), tokens - 1);
+  }
+
+  template <class Value>
+  static SHARED Value lookedUp(Value own, int token) {
+    return __shfl_sync(kAllLanes, own, token / kBlockWarps);
   }
 
   /** Calls take(token, its 128 sums) with one warp for each token. */
   template <class Take>
   SHARED void forEachToken(int tokens, Take take) const {
-    constexpr int kStride = kTileSide + 4;
-    static_assert(4 * kTileSide * kStride <= kTileBytes);
+    constexpr int kBatch = kTileSide / 2, kStride = kTileSide + 4;
+    static_assert(4 * kBatch * kStride <= kTileBytes);
     float* results = dynamicShared<float>();
-    UNROLL for (int n = 0; n < kTokenGroups; ++n) {
-      if (firstTokenOf(n) >= tokens) break;
-      UNROLL for (int i = 0; i < 8; ++i) {
-        const int t = firstTokenOf(n) + 2 * mmaPlace() + i % 2;
-        results[t * kStride + firstRowOfWarp() + i / 2 * 8 + mmaGroup()] = sums_[i / 4][n][i % 4];
+    float* own = results + 2 * mmaPlace() * kStride + kWarpRows * warpId() + mmaGroup();
+    UNROLL for (int first = 0; first < kTileSide; first += kBatch) {
+      if (first >= tokens) break;
+      if (first > 0) __syncthreads();
+      UNROLL for (int t = 0; t < kBatch; t += 8) {
+        if (first + t >= tokens) break;
+        UNROLL for (int i = 0; i < 8; ++i) {
+          own[(t + i % 2) * kStride + i / 2 * 8] = sums_[i / 4][(first + t) / 8][i % 4];
+        }
+      }
+      __syncthreads();
+#pragma unroll 2
+      for (int t = warpId(); t < min(kBatch, tokens - first); t += kBlockWarps) {
+        take(first + t, results + t * kStride);
       }
     }
-    __syncthreads();
-#pragma unroll 2
-    for (int t = warpId(); t < tokens; t += kBlockThreads / 32) take(t, results + t * kStride);
   }
 
  private:

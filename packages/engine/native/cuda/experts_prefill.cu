@@ -12,41 +12,44 @@ SHARED void storeHidden(const ExpertsPrefillLaunch& a, int entry, const float* r
   }
 }
 
-SHARED void storeOutput(const ExpertsPrefillLaunch& a, int entry, const float* results) {
+SHARED void storeOutput(const ExpertsPrefillLaunch& a, int route, const float* results) {
   const int rows = a.op.bank.down.matrix.rows, i = 4 * laneId(), row = kTileSide * blockIdx.x + i;
-  if (row < rows) storeBf16(rowOf(a.outputs, a.order[entry], rows) + row, load4(results + i));
+  if (row < rows) storeBf16(rowOf(a.outputs, route, rows) + row, load4(results + i));
 }
 
 /**
  * hidden = silu(gate · x) * (up · x), 64 entries to a block; or outputs = down · hidden, 128 to a
  * block. They are one kernel because it has a loop for each format, and takes long to compile.
  */
-template <bool kMixed>
-SHARED void multiply(const ExpertsPrefillLaunch& a) {
+KERNEL(experts_prefill, ExpertsPrefillLaunch, kBlockThreads, 2) {
   awaitInputs();
   const ExpertBank& bank = a.op.bank;
   const ExpertTile tile = a.tiles[blockIdx.y];
-  const int half = TileWork::half(), entry = tile.first + TileWork::token(tile.count);
+  const int half = warpId() / 2;
   const auto partOf = [&](int half) -> const ExpertPart& {
     return a.down ? bank.down : half ? bank.up : bank.gate;
   };
-  TileWork work{partOf(half).matrix, 64 * int(a.down ? 2 * blockIdx.x + half : blockIdx.x),
-                tile.count, a.down ? entry : a.order[entry] / a.op.used};
+  const auto inputOf = [&](int t) {
+    return a.down ? tile.first + t : a.order[tile.first + t] / a.op.used;
+  };
+  const int first_row = a.down ? kTileSide * blockIdx.x + kWarpRows * warpId()
+                               : 64 * blockIdx.x + kWarpRows * (warpId() % 2);
+  TileWork work{partOf(half).matrix, first_row, {tile.count, inputOf}};
   work.matrix.data = tile.block + partOf(half).offset;
 
   TileResults results;
+  const int route = a.order[tile.first + results.laneToken(tile.count)];
+  // A gate and an up of different formats take turns.
+  const bool mixed = partOf(0).matrix.format != partOf(1).matrix.format;
 #pragma unroll 1
-  for (int i = 0; i <= kMixed; ++i) {
-    results.addStored(partOf(i).matrix.format, work, a.down ? a.hidden : a.x, !kMixed || i == half);
+  for (int i = 0; i <= mixed; ++i) {
+    results.addStored(partOf(i).matrix.format, work, a.down ? a.hidden : a.x,
+                      __any_sync(kAllLanes, !mixed || i == half));
   }
   results.forEachToken(tile.count, [&](int t, const float* sums) {
-    if (a.down) return storeOutput(a, tile.first + t, sums);
+    if (a.down) return storeOutput(a, results.lookedUp(route, t), sums);
     storeHidden(a, tile.first + t, sums);
   });
 }
-
-KERNEL(experts_prefill, ExpertsPrefillLaunch, kBlockThreads, 2) { multiply<false>(a); }
-/** For a gate and an up of different formats. */
-KERNEL(experts_mixed, ExpertsPrefillLaunch, kBlockThreads, 2) { multiply<true>(a); }
 
 }  // namespace moraine

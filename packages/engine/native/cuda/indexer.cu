@@ -46,9 +46,35 @@ KERNEL(index_scores, AttentionLaunch, 128) {
   }
 }
 
-constexpr int kChooseThreads = 512;
+constexpr int kChooseThreads = 1024;
 constexpr int kDigitBits = 11;
 constexpr int kBins = 1 << kDigitBits;
+
+/** A token's scores. They are not negative, so their bits sort as they do. */
+struct Keys {
+  const uint32_t* bits;
+  int count;
+
+  /**
+   * Calls visit(key, index) in order over this warp's stretch, with all lanes, so also for some
+   * indices past the last. Many keys are loaded at once, since one block has to wait for them all.
+   */
+  template <class Visit>
+  SHARED void forEach(Visit visit) const {
+    constexpr int kBatch = 16;
+    const int stretch = ceilDiv(count, kChooseThreads) * 32;
+    const int end = min((warpId() + 1) * stretch, count);
+#pragma unroll 1
+    for (int first = warpId() * stretch; first < end; first += 32 * kBatch) {
+      uint32_t keys[kBatch];
+      UNROLL for (int i = 0; i < kBatch; ++i) keys[i] =
+          bits[min(first + 32 * i + laneId(), end - 1)];
+      UNROLL for (int i = 0; i < kBatch && first + 32 * i < end; ++i) {
+        visit(keys[i], first + 32 * i + laneId());
+      }
+    }
+  }
+};
 
 /** The `wanted`-th largest key, and how many of the keys that equal it are wanted. */
 struct Threshold {
@@ -57,7 +83,7 @@ struct Threshold {
 };
 
 /** Finds it digit by digit, from the top, with a histogram of the keys that match so far. */
-SHARED Threshold findThreshold(const uint32_t* keys, int count, int wanted) {
+SHARED Threshold findThreshold(const Keys& keys, int wanted) {
   __shared__ int histogram[kBins];
   __shared__ Threshold found;
   constexpr int kOwnBins = kBins / kChooseThreads;
@@ -66,11 +92,10 @@ SHARED Threshold findThreshold(const uint32_t* keys, int count, int wanted) {
   for (int shift = 2 * kDigitBits; shift >= 0; shift -= kDigitBits) {
     UNROLL for (int i = 0; i < kOwnBins; ++i) histogram[top_bin - i] = 0;
     __syncthreads();
-#pragma unroll 8
-    for (int i = threadIdx.x; i < count; i += kChooseThreads) {
-      const uint32_t digit = (keys[i] ^ threshold.key) >> shift;
-      if (digit < kBins) atomicAdd(&histogram[digit], 1);
-    }
+    keys.forEach([&](uint32_t key, int i) {
+      const uint32_t digit = (key ^ threshold.key) >> shift;
+      if (digit < kBins && i < keys.count) atomicAdd(&histogram[digit], 1);
+    });
     __syncthreads();
     int own = 0;
     UNROLL for (int i = 0; i < kOwnBins; ++i) own += histogram[top_bin - i];
@@ -87,32 +112,29 @@ SHARED Threshold findThreshold(const uint32_t* keys, int count, int wanted) {
   return threshold;
 }
 
-/** chosen[t]. Grid: tokens. Scores are not negative, so their bits sort as they do. */
+/** chosen[t]. Grid: tokens. */
 KERNEL(index_choose, AttentionLaunch, kChooseThreads) {
   const Indexer& indexer = a.op.indexer;
   const int blocks = competingBlocks(indexer, a.op.places[a.first + blockIdx.x].position);
   awaitInputs();
   if (blocks == 0) return;
-  const auto* keys = reinterpret_cast<const uint32_t*>(rowOf(a.scores, blockIdx.x, a.max_blocks));
-  const Threshold threshold = findThreshold(keys, blocks, indexer.budget);
+  const Keys keys{reinterpret_cast<const uint32_t*>(rowOf(a.scores, blockIdx.x, a.max_blocks)),
+                  blocks};
+  const Threshold threshold = findThreshold(keys, indexer.budget);
 
-  // Each warp lists the winners of one stretch, after those of the stretches before it.
-  const int stretch = ceilDiv(blocks, kChooseThreads) * 32;
-  const int begin = warpId() * stretch, end = min(begin + stretch, blocks);
+  // Each warp lists the winners of its stretch, after those of the stretches before it.
   int above = 0, equal = 0;
-#pragma unroll 8
-  for (int i = begin + laneId(); i < end; i += 32) {
-    above += keys[i] > threshold.key;
-    equal += keys[i] == threshold.key;
-  }
+  keys.forEach([&](uint32_t key, int i) {
+    above += i < blocks && key > threshold.key;
+    equal += i < blocks && key == threshold.key;
+  });
   above = __shfl_sync(kAllLanes, blockPrefix(above), 0);
   equal = __shfl_sync(kAllLanes, blockPrefix(equal), 0);
   const uint32_t earlier_lanes = (1u << laneId()) - 1;
-#pragma unroll 4
-  for (int first = begin; first < end; first += 32) {
-    const int i = first + laneId();
-    const bool is_above = i < end && keys[i] > threshold.key;
-    const bool is_equal = i < end && keys[i] == threshold.key;
+  keys.forEach([&](uint32_t key, int i) {
+    if (!__any_sync(kAllLanes, key >= threshold.key)) return;
+    const bool is_above = i < blocks && key > threshold.key;
+    const bool is_equal = i < blocks && key == threshold.key;
     const uint32_t aboves = __ballot_sync(kAllLanes, is_above);
     const uint32_t equals = __ballot_sync(kAllLanes, is_equal);
     const int equal_before = equal + __popc(equals & earlier_lanes);
@@ -123,7 +145,7 @@ KERNEL(index_choose, AttentionLaunch, kChooseThreads) {
     }
     above += __popc(aboves);
     equal += __popc(equals);
-  }
+  });
 }
 
 }  // namespace moraine

@@ -166,7 +166,7 @@ REFLECT(GemmArgs, x, matrices, outs, tokens);
 
 /** The rows and the tokens of a tile in block_product.cuh, and the shared memory that it takes. */
 constexpr int kTileSide = 128;
-constexpr int kTileBytes = 99 * 1024;
+constexpr int kTileBytes = 49 * 1024;
 
 struct ProjectPrefillLaunch {
   ProjectArgs op;

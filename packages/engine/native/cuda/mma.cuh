@@ -58,6 +58,14 @@ SHARED uint4 loadPieces(const void* row) {
   return pieces;
 }
 
+SHARED uint2 loadTwoPieces(const void* row) {
+  uint2 pieces;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(pieces.x), "=r"(pieces.y)
+               : "r"(sharedAddress(row)));
+  return pieces;
+}
+
 SHARED uint4 loadTransposedPieces(const void* row) {
   uint4 pieces;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"

@@ -1,39 +1,69 @@
 // ProjectArgs and ProjectAddArgs for a prompt, with matrices in block formats.
-// Grid: (token tiles, the row tiles of all matrices).
+// Grid: (the token tiles of a band, the row tiles of all matrices, bands). A band's inputs stay in
+// the L2 of a small card.
 
 #include "block_product.cuh"
 
 namespace moraine {
 
+/** Where a block's tile starts. */
+struct Corner {
+  int matrix = 0;
+  int row = kTileSide * blockIdx.y;
+  int token = kTileSide * (blockIdx.z * gridDim.x + blockIdx.x);
+
+  SHARED explicit Corner(const ProjectArgs& op) {
+    while (row >= op.matrices[matrix].rows) {
+      row -= kTileSide * ceilDiv(op.matrices[matrix++].rows, kTileSide);
+    }
+  }
+};
+
+SHARED void store(const TileResults& results, const ProjectArgs& op, Corner corner, int tokens) {
+  const int i = 4 * laneId(), row = corner.row + i, rows = op.matrices[corner.matrix].rows;
+  results.forEachToken(tokens, [&](int t, const float* sums) {
+    float* out = rowOf(op.outs[corner.matrix], corner.token + t, rows) + row;
+    if (row < rows && rows % 4 == 0) return store4(out, load4(sums + i));
+    for (int k = 0; k < min(4, rows - row); ++k) out[k] = sums[i + k];
+  });
+}
+
+SHARED void add(const TileResults& results, const Residual& residual, int rows, Corner corner,
+                int tokens) {
+  const int streams = residual.streams, own = corner.token + results.laneToken(tokens);
+  float gains[kMaxStreams];
+  UNROLL for (int c = 0; c < kMaxStreams; ++c) {
+    gains[c] = c < streams ? gainOf(residual, own * streams + c) : 0.0f;
+  }
+  results.forEachToken(tokens, [&](int t, const float* sums) {
+    UNROLL for (int c = 0; c < kMaxStreams && c < streams; ++c) {
+      float* stream = rowOf(residual.data, (corner.token + t) * streams + c, rows) + corner.row;
+      const float gain = results.lookedUp(gains[c], t);
+      UNROLL for (int first = 0; first < kTileSide; first += 32) {
+        const int i = first + laneId();
+        if (corner.row + i < rows) addAlone(stream + i, gain * sums[i]);
+      }
+    }
+  });
+}
+
 template <bool kPacked>
 SHARED void project(const ProjectPrefillLaunch& a) {
   awaitInputs();
-  int m = 0, tile = blockIdx.y;
-  while (tile >= ceilDiv(a.op.matrices[m].rows, kTileSide)) {
-    tile -= ceilDiv(a.op.matrices[m++].rows, kTileSide);
-  }
-  const Matrix& matrix = a.op.matrices[m];
-  const int first_row = tile * kTileSide, first_token = blockIdx.x * kTileSide;
-  const int tokens = min(kTileSide, a.op.tokens - first_token);
-  const TileWork work{matrix, first_row + 64 * TileWork::half(), tokens,
-                      first_token + TileWork::token(tokens)};
+  const Corner corner(a.op);
+  const Matrix& matrix = a.op.matrices[corner.matrix];
+  const int tokens = min(kTileSide, a.op.tokens - corner.token);
+  if (tokens <= 0) return;
+  const TileWork work{
+      matrix, corner.row + kWarpRows * warpId(), {tokens, [&](int t) { return corner.token + t; }}};
   TileResults results;
   if constexpr (kPacked) {
     results.addPacked(work, a.x);
   } else {
     results.addStored(matrix.format, work, a.x);
   }
-
-  const int i = 4 * laneId(), row = first_row + i, rows = matrix.rows;
-  results.forEachToken(tokens, [&](int t, const float* sums) {
-    if (row >= rows) return;
-    if (a.residual.streams > 0) {
-      return addToResidual(a.residual, rows, first_token + t, row, load4(sums + i));
-    }
-    float* out = rowOf(a.op.outs[m], first_token + t, rows) + row;
-    if (rows % 4 == 0) return store4(out, load4(sums + i));
-    for (int k = 0; k < min(4, rows - row); ++k) out[k] = sums[i + k];
-  });
+  if (a.residual.streams > 0) return add(results, a.residual, matrix.rows, corner, tokens);
+  store(results, a.op, corner, tokens);
 }
 
 KERNEL(project_stored, ProjectPrefillLaunch, kBlockThreads, 2) { project<false>(a); }

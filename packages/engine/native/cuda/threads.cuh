@@ -87,6 +87,15 @@ SHARED void prefetchAsWarp(const uint8_t* data, int bytes) {
 
 SHARED uint32_t sharedAddress(const void* p) { return __cvta_generic_to_shared(p); }
 
+/**
+ * The same pointer to shared memory, but by way of a shuffle. That keeps it in a register, where
+ * the compiler would work it out anew in each round of a loop.
+ */
+template <class T>
+SHARED T* held(T* p) {
+  return static_cast<T*>(__cvta_shared_to_generic(__shfl_xor_sync(kAllLanes, sharedAddress(p), 0)));
+}
+
 /** Starts a copy of 16 bytes to shared memory, or of zeros if not `present`. */
 SHARED void copyAsync(void* target, const void* source, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(target)),

@@ -19,18 +19,16 @@ export const MAX_SPARES = 512;
 export const MAX_SPARE_BUFFERS = 256;
 export const WINDOW_SPLITS = 64;
 export const TILE_SIDE = 128;
-export const TILE_BYTES = 101376;
+export const TILE_BYTES = 50176;
 export const FLASH_ROWS = 128;
 export const FLASH_KEYS = 32;
 export const PREPARED_TOKENS = 64;
-export const TILE_TOKENS = 128;
 export const STRIP_ROWS = 16;
 export const STRIP_COLUMNS = 256;
 export const MAX_TEAM_WARPS = 8;
 export const TILE_ZEROS = 384;
 export const TEAM_SUM_FLOATS = 260;
 export const HYPER_WARPS = 10;
-export const MAX_SPANS = 8;
 export const PATCH_HEAD_WIDTH = 80;
 export const IDENTITY = 0;
 export const TANH_GELU = 1;
@@ -156,7 +154,6 @@ export interface Structs {
   DeltaWindowLaunch: {
     readonly op: Structs["DeltaNetArgs"] | null;
     readonly out: Structs["Activations"] | null;
-    readonly ahead: readonly (Structs["Span"] | null)[];
   };
   DraftInputArgs: {
     readonly places: Pointer | null;
@@ -226,7 +223,6 @@ export interface Structs {
     readonly outputs: Pointer | null;
     readonly routed: Structs["TiledExpert"] | null;
     readonly shared: Structs["TiledExpert"] | null;
-    readonly ahead: readonly (Structs["Span"] | null)[];
   };
   FlashLaunch: {
     readonly places: Pointer | null;
@@ -298,7 +294,6 @@ export interface Structs {
     readonly out: Structs["Activations"] | null;
     readonly downRows: number | boolean;
     readonly upLanes: number | boolean;
-    readonly ahead: readonly (Structs["Span"] | null)[];
   };
   Indexer: {
     readonly q: Pointer | null;
@@ -449,7 +444,6 @@ export interface Structs {
     readonly tilings: readonly (Structs["RowTiling"] | null)[];
     readonly residual: Structs["Residual"] | null;
     readonly x: Structs["Activations"] | null;
-    readonly ahead: readonly (Structs["Span"] | null)[];
   };
   ProjectPrefillLaunch: {
     readonly op: Structs["ProjectArgs"] | null;
@@ -505,11 +499,6 @@ export interface Structs {
     readonly up: Structs["Matrix"] | null;
     readonly down: Structs["Matrix"] | null;
     readonly logits: Pointer | null;
-  };
-  Span: {
-    readonly data: Pointer | null;
-    readonly bytes: number | boolean;
-    readonly share: number | boolean;
   };
   SpareBuffers: {
     readonly blockBytes: number | boolean;
@@ -570,7 +559,6 @@ export const KERNELS = {
   "delta_net/delta_scan_128": "DeltaPrefillLaunch",
   "delta_net/delta_finish": "DeltaPrefillLaunch",
   "experts_prefill/experts_prefill": "ExpertsPrefillLaunch",
-  "experts_prefill/experts_mixed": "ExpertsPrefillLaunch",
   "experts_window/experts_up": "ExpertsWindowLaunch",
   "experts_window/experts_down": "ExpertsWindowLaunch",
   "flash/flash_64": "FlashLaunch",

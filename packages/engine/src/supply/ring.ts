@@ -19,8 +19,10 @@ import type { HandOff } from "./hand-off.ts";
 import { type Rates, splitExperts } from "./rates.ts";
 import { Schedule } from "./schedule.ts";
 
-/** The link moves one expert in about the time that a layer's dense part takes for these tokens. */
-const TOKENS_PER_EXPERT = 32;
+/** A first guess: the link moves one expert while a layer's dense part takes so many tokens. */
+const TOKENS_PER_EXPERT = 12;
+/** By this factor the guess changes from one layer to the next. */
+const AHEAD_STEP = 1.15;
 /** With so many routes to an expert on average, nearly every expert has one. */
 const ROUTES_THAT_NEED_ALL = 32;
 /** How many of a pass's last tokens choose what the slots hold. */
@@ -78,6 +80,10 @@ export class Ring implements ExpertFeed {
   private batches: Batch[] = [];
   private sharing = Promise.resolve(0);
   private timedBytes = 0;
+  /** How many experts the link can carry before a layer's routes are known. */
+  private ahead: number;
+  /** If they are there by then, the link has idled. */
+  private aheadFilled?: DeviceEvent;
   /** Each block's routes, and for each of the last tokens the blocks that it used. */
   private readonly totals: Float64Array;
   private readonly recent: number[][];
@@ -91,6 +97,7 @@ export class Ring implements ExpertFeed {
     this.totals = new Float64Array(parts.cache.hostTable.bytes / 8);
     const length = Math.min(request.chunks[request.chunks.length - 1], OBSERVED_TOKENS);
     this.recent = Array.from({ length }, () => []);
+    this.ahead = request.chunks[0] / TOKENS_PER_EXPERT;
     this.sendAhead();
   }
 
@@ -102,6 +109,7 @@ export class Ring implements ExpertFeed {
     const { link, buffers } = this.parts;
     const bank = this.request.banks[this.bankIndex];
     await link.routesReady.synchronize();
+    if (this.aheadFilled) this.ahead *= this.aheadFilled.done ? AHEAD_STEP : 1 / AHEAD_STEP;
     const schedule = new Schedule(bank, this.request.chunks[this.chunkIndex], buffers);
     const sent = new Set(this.batches.flatMap(({ experts }) => experts));
     const tiers = this.byTier(bank, (expert) => schedule.countOf(expert) > 0 && !sent.has(expert));
@@ -168,11 +176,13 @@ export class Ring implements ExpertFeed {
     if (chunks.length > 1) return this.ship(bank, [...host, ...source]);
     const scoreOf = (expert: number) => this.parts.cache.score(bank.firstBlock + expert);
     const ranked = host.map((expert) => [expert, scoreOf(expert)]).sort((a, b) => b[1] - a[1]);
-    const count = Math.min(chunks[0] / TOKENS_PER_EXPERT, ring.segments * ring.segmentExperts);
+    this.ahead = Math.max(1, Math.min(this.ahead, ring.segments * ring.segmentExperts));
     this.ship(
       bank,
-      ranked.slice(0, count).map(([expert]) => expert),
+      ranked.slice(0, this.ahead).map(([expert]) => expert),
     );
+    const last = this.batches.at(-1);
+    this.aheadFilled = last && this.parts.link.eventsOf(last.segment).filled;
     if (chunks[0] * bank.used >= ROUTES_THAT_NEED_ALL * bank.experts) this.ship(bank, source);
   }
 

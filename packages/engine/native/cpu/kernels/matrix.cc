@@ -206,7 +206,8 @@ class RowsByLane {
     };
     UNROLL for (int run = 0; run < kRunningSums; run += kPairs ? 2 : 1) {
       const int n = Format::partOfRun(run), next = Format::partOfRun(run | 1);
-      sum = fma(scales_[n], scaleOf(n) * toFloats(kPairs ? dots[n] + dots[next] : dots[n]), sum);
+      sum = fma(splat(scaleOf(n)), scales_[n] * toFloats(kPairs ? dots[n] + dots[next] : dots[n]),
+                sum);
       if constexpr (Format::kHasMin) {
         sum = fma(mins_[n], splat(kPairs ? totalOf(n) + totalOf(next) : totalOf(n)), sum);
       }

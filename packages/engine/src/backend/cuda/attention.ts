@@ -77,7 +77,7 @@ export function attention(
       const groups = count <= MAX_WINDOW ? count : Math.ceil(count / 32);
       const blocks = Math.min(Math.ceil(maxBlocks / 64), Math.max(32, Math.ceil(512 / groups)));
       launch("indexer/index_scores", [blocks, groups], 128);
-      launch("indexer/index_choose", [count], 512);
+      launch("indexer/index_choose", [count], 1024);
     }
     launch(`attention/attention_${width}`, [count, kvHeads, splits], 32, 32 * width);
     const entries = count * heads * width;

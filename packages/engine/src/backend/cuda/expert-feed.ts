@@ -60,7 +60,7 @@ export function ringShape(banks: readonly ExpertBank[], chunks: readonly number[
     return { segments: Math.ceil(experts / Math.max(1, segmentExperts)), segmentExperts, stride };
   }
   return {
-    segments: clamp(2 + tokens / 1024, 3, MOST_STREAMING_SEGMENTS),
+    segments: clamp(3 + tokens / 1024, 4, MOST_STREAMING_SEGMENTS),
     segmentExperts: Math.min(clamp(tokens / 32, 16, MOST_SEGMENT_EXPERTS), experts),
     stride,
   };

@@ -54,7 +54,6 @@ export function experts(op: Operations["Experts"], scratch: Arena, setup: CardSe
   const outputs = scratch.reserve(2 * routes * width);
   const args = { op, x, order, hidden, outputs, shared, tiles: null, down: false };
   const blocks = { up: (2 * hiddenWidth) / TILE_SIDE, down: width / TILE_SIDE };
-  const isMixed = bank.gate.matrix.format !== bank.up.matrix.format;
   // Only in block formats does the CPU get the same bits.
   const mayShare = tokens <= LONGEST_SHARED_CHUNK && !matrices.some(isFloat);
 
@@ -68,7 +67,7 @@ export function experts(op: Operations["Experts"], scratch: Arena, setup: CardSe
     for await (const { offset, count } of batches) {
       for (const half of ["up", "down"] as const) {
         gpu.queue({
-          kernel: `experts_prefill/experts_${half === "up" && isMixed ? "mixed" : "prefill"}`,
+          kernel: "experts_prefill/experts_prefill",
           args: { ...args, tiles: offsetBy(order, offset), down: half === "down" },
           grid: [Math.ceil(blocks[half]), count],
           ...TILE_LAUNCH,

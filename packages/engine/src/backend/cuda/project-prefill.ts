@@ -15,13 +15,12 @@ import { isFloat } from "./tiling.ts";
 const GEMM_SHARED_BYTES = 96 * 1024;
 /** A larger matrix, which only a head is, is not worth a BF16 copy. */
 const MOST_CONVERTED_WEIGHTS = 2 ** 27;
-/**
- * A matrix with fewer rows would leave a tile mostly empty. Such matrices compute gates, which need
- * the precision of BF16.
- */
-const LEAST_TILED_ROWS = 64;
+/** A matrix with fewer rows would leave a tile all but empty, so a window's kernel takes it. */
+const LEAST_TILED_ROWS = 32;
+/** The tiles of tokens that project_prefill.cu multiplies with all rows before it goes on. */
+const BAND_TILES = 8;
 
-export const TILE_LAUNCH = { threads: 2 * TILE_SIDE, sharedBytes: TILE_BYTES };
+export const TILE_LAUNCH = { threads: TILE_SIDE, sharedBytes: TILE_BYTES };
 
 const rowTiles = (matrices: readonly Matrix[]): number =>
   sum(matrices.map(({ rows }) => Math.ceil(rows / TILE_SIDE)));
@@ -93,9 +92,11 @@ function projectInIntegers(
   residual: Residual | null,
 ): KernelCall[] {
   const { x, rounding } = inputFor(op.matrices, input, scratch);
+  const tiles = Math.ceil(op.tokens / TILE_SIDE);
+  const bands = Math.ceil(tiles / BAND_TILES);
   const launches = (["packed", "stored"] as const).flatMap((order): KernelCall[] => {
     const own = only(op, (matrix) => isPacked(matrix) === (order === "packed"));
-    const grid = [Math.ceil(op.tokens / TILE_SIDE), rowTiles(own.matrices)] as const;
+    const grid = [Math.ceil(tiles / bands), rowTiles(own.matrices), bands] as const;
     const args = { op: own, x, residual };
     return own.count > 0
       ? [{ kernel: `project_prefill/project_${order}`, args, grid, ...TILE_LAUNCH }]
