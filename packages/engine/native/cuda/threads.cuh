@@ -93,7 +93,8 @@ SHARED uint32_t sharedAddress(const void* p) { return __cvta_generic_to_shared(p
  */
 template <class T>
 SHARED T* held(T* p) {
-  return static_cast<T*>(__cvta_shared_to_generic(__shfl_xor_sync(kAllLanes, sharedAddress(p), 0)));
+  void* same = __cvta_shared_to_generic(__shfl_xor_sync(kAllLanes, sharedAddress(p), 0));
+  return static_cast<T*>(__builtin_assume_aligned(same, alignof(T)));
 }
 
 /** Starts a copy of 16 bytes to shared memory, or of zeros if not `present`. */

@@ -102,7 +102,7 @@ export class HandOff {
       used: bank.used,
     });
     const times = await this.pool.run(addon().compile([{ name: "MissedExperts", args }]), true);
-    const work = { requests: 1, experts: experts.length, routes: count };
+    const work = { requests: 1, experts: experts.length, routes: count, inChunk: true };
     this.rates.noteCpu(work, 1000 * times![0], bank.blockBytes);
     return count;
   }

@@ -11,7 +11,8 @@ const HAND_OFF_MICROSECONDS = 5;
  * cold inputs and its barrier.
  */
 const READS_PER_REQUEST = 0.7;
-const ROUTES_PER_READ = 6;
+/** A chunk's sums are in the serial order, which takes more arithmetic. */
+const ROUTES_PER_READ = { window: 6, chunk: 2 };
 /** In a chunk, the link moves so many experts while the pool is started and heard from. */
 const HAND_OFF_EXPERTS = 6;
 /** Until it is measured: an ordinary SSD, in bytes a microsecond. */
@@ -21,10 +22,11 @@ interface Work {
   readonly requests: number;
   readonly experts: number;
   readonly routes: number;
+  readonly inChunk?: boolean;
 }
 
-const readsOf = ({ requests, experts, routes }: Work): number =>
-  READS_PER_REQUEST * requests + experts + routes / ROUTES_PER_READ;
+const readsOf = ({ requests, experts, routes, inChunk }: Work): number =>
+  READS_PER_REQUEST * requests + experts + routes / ROUTES_PER_READ[inChunk ? "chunk" : "window"];
 
 /** For each number of misses in a layer, how many to fetch so that both sides finish together. */
 export function splitMisses(fetchTime: number, readTime: number, counts: Uint8Array): void {
@@ -43,7 +45,7 @@ export function splitMisses(fetchTime: number, readTime: number, counts: Uint8Ar
 export function splitExperts(routes: readonly number[], readsPerFetch: number): number {
   let taken = 0;
   for (const [i, count] of routes.entries()) {
-    const work = readsOf({ requests: 0, experts: i + 1, routes: (taken += count) });
+    const work = readsOf({ requests: 0, experts: i + 1, routes: (taken += count), inChunk: true });
     const fetches = routes.length - i - HAND_OFF_EXPERTS;
     if (work > fetches * readsPerFetch || taken > MOST_SHARED_ROUTES) return i;
   }

@@ -169,13 +169,20 @@ void multiplyPanel(const Panel& panel, Uses uses) {
   if constexpr (kTokens > 1) multiplyPanel<Format, kTokens / 2>(panel, uses);
 }
 
-/** One step of a row for each lane, for the serial order. */
+/**
+ * One step of the serial order, for a row in each lane and a few tokens. The products come with a
+ * part in each lane, as for the wide order, and are transposed only when they are summed.
+ */
 template <class Format>
-class RowsByLane {
- public:
+class SerialStep {
   using P = Product<Format>;
+  static constexpr bool kPairs = !kScalesRuns<Format>;
 
-  SHARED RowsByLane(const Panel& panel, int row, int step) {
+ public:
+  static constexpr int kMostTokens = 4;
+
+  SHARED SerialStep(const Panel& panel, int row, int step, Uses uses) : step_(step), uses_(uses) {
+    const int tokens = uses.size();
     _Pragma("GCC unroll 1") for (int r = 0; r < kLanes; ++r) {
       const uint8_t* weights =
           rowOf(panel.data, std::min(row + r, panel.rows.size() - 1), panel.row_bytes) +
@@ -183,31 +190,30 @@ class RowsByLane {
       UNROLL for (int at = 0; at < kStepBytes<Format>; at += kLine) {
         __builtin_prefetch(weights + kLanes * panel.row_bytes + at, 0, 2);
       }
-      UNROLL for (int first = 0; first < kRunningSums; first += kLanes) {
-        const Runs runs = P::unpack(weights, first);
-        codes_[first + r] = runs.codes, scales_[first + r] = runs.scale;
-        if constexpr (Format::kHasMin) mins_[first + r] = runs.min;
+      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        const Runs runs = P::unpack(weights, pass * kLanes);
+        if constexpr (Format::kHasMin) mins_[pass * kLanes + r] = runs.min;
+        _Pragma("GCC unroll 1") for (int t = 0; t < tokens; ++t) {
+          const Ints dots = P::dot(runs.codes, inputsOf(t)[pass]);
+          products_[t][pass * kLanes + r] =
+              runs.scale * toFloats(kPairs ? dots + partners(dots) : dots);
+        }
       }
     }
-    UNROLL for (int first = 0; first < kRunningSums; first += kLanes) {
-      transpose(scales_ + first);
-      if constexpr (Format::kHasMin) transpose(mins_ + first);
-    }
+    if constexpr (Format::kHasMin) byParts(mins_, mins_);
   }
 
-  SHARED Floats add(Floats sum, const typename P::Input* inputs) const {
-    Ints dots[kRunningSums];
-    UNROLL for (int i = 0; i < kRunningSums; ++i) dots[i] = P::dot(codes_[i], inputs[i / kLanes]);
-    UNROLL for (int first = 0; first < kRunningSums; first += kLanes) transpose(dots + first);
-    constexpr bool kPairs = !kScalesRuns<Format>;
+  SHARED Floats add(Floats sum, int token) const {
+    Floats products[kRunningSums];
+    byParts(products, products_[token]);
+    const typename P::Input* inputs = inputsOf(token);
     const auto scaleOf = [&](int n) { return inputs[n / kLanes].scale[n % kLanes]; };
     const auto totalOf = [&](int n) {
-      return scaleOf(n) * Floats(inputs[n / kLanes].sums)[n % kLanes];
+      return scaleOf(n) * floatFromBits(inputs[n / kLanes].sums[n % kLanes]);
     };
     UNROLL for (int run = 0; run < kRunningSums; run += kPairs ? 2 : 1) {
       const int n = Format::partOfRun(run), next = Format::partOfRun(run | 1);
-      sum = fma(splat(scaleOf(n)), scales_[n] * toFloats(kPairs ? dots[n] + dots[next] : dots[n]),
-                sum);
+      sum = fma(splat(scaleOf(n)), products[n], sum);
       if constexpr (Format::kHasMin) {
         sum = fma(mins_[n], splat(kPairs ? totalOf(n) + totalOf(next) : totalOf(n)), sum);
       }
@@ -216,22 +222,43 @@ class RowsByLane {
   }
 
  private:
-  Codes codes_[kRunningSums];    // for each pass and row, a part in each lane
-  Floats scales_[kRunningSums];  // for each part
+  /** Each lane gets the value of the other run of its group, which is one or two lanes away. */
+  static SHARED Ints partners(Ints values) {
+    const Floats x = Floats(values);
+    return Ints(Format::partOfRun(1) == 1 ? shuffleInQuads<0xb1>(x, x)
+                                          : shuffleInQuads<0x4e>(x, x));
+  }
+
+  /** From a vector for each pass and row, to one for each part. */
+  static SHARED void byParts(Floats* parts, const Floats* rows) {
+    UNROLL for (int i = 0; i < kRunningSums; ++i) parts[i] = rows[i];
+    UNROLL for (int first = 0; first < kRunningSums; first += kLanes) transpose(parts + first);
+  }
+
+  SHARED const typename P::Input* inputsOf(int token) const {
+    return reinterpret_cast<const typename P::Input*>(uses_[token].input) + step_ * kPasses;
+  }
+
+  const int step_;
+  const Uses uses_;
+  Floats products_[kMostTokens][kRunningSums];
   Floats mins_[kRunningSums];
 };
 
 template <class Format>
-FLATTEN void multiplySerially(const Panel& panel, Uses uses) {
-  for (int row = 0; row < panel.rows.size(); row += kLanes) {
-    const int left = panel.rows.size() - row;
-    for (int step = 0; step < panel.steps; ++step) {
-      const RowsByLane<Format> rows(panel, row, step);
-      for (const Use& use : uses) {
-        float* out = use.out + panel.rows.begin + row;
-        const auto* inputs = reinterpret_cast<const typename Product<Format>::Input*>(use.input);
-        const Floats sum = step > 0 ? loadUpTo(out, left) : Floats{};
-        storeUpTo(out, left, rows.add(sum, inputs + step * kPasses));
+FLATTEN void multiplySerially(const Panel& panel, Uses all) {
+  constexpr size_t kMostTokens = SerialStep<Format>::kMostTokens;
+  for (size_t first = 0; first < all.size(); first += kMostTokens) {
+    const Uses uses = all.subspan(first, std::min(kMostTokens, all.size() - first));
+    const int tokens = uses.size();
+    for (int row = 0; row < panel.rows.size(); row += kLanes) {
+      Floats sums[kMostTokens] = {};
+      for (int step = 0; step < panel.steps; ++step) {
+        const SerialStep<Format> products(panel, row, step, uses);
+        _Pragma("GCC unroll 1") for (int t = 0; t < tokens; ++t) sums[t] = products.add(sums[t], t);
+      }
+      for (int t = 0; t < tokens; ++t) {
+        storeUpTo(uses[t].out + panel.rows.begin + row, panel.rows.size() - row, sums[t]);
       }
     }
   }

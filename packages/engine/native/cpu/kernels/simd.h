@@ -117,9 +117,10 @@ SHARED Ints loadSignedBytes(const int8_t* from) {
   return Ints(WIDE(cvtepi8_epi32)(bytes));
 }
 
-/** In each quad: a0 + a1, a2 + a3, b0 + b1, b2 + b3. */
-SHARED Floats addNeighbours(Floats a, Floats b) {
-  return WIDE(shuffle_ps)(a, b, 0x88) + WIDE(shuffle_ps)(a, b, 0xdd);
+/** In each quad: two lanes of a, then two of b, which each two bits of kPicks name. */
+template <int kPicks>
+SHARED Floats shuffleInQuads(Floats a, Floats b) {
+  return WIDE(shuffle_ps)(a, b, kPicks);
 }
 
 #else
@@ -141,11 +142,19 @@ SHARED Floats fromHalves(Halves halves) {
 }
 SHARED Bits widen(Halves halves) { return __builtin_convertvector(halves, Bits); }
 SHARED Ints loadSignedBytes(const int8_t* from) { return Ints{from[0], from[1], from[2], from[3]}; }
-SHARED Floats addNeighbours(Floats a, Floats b) {
-  return Floats{a[0], a[2], b[0], b[2]} + Floats{a[1], a[3], b[1], b[3]};
+template <int kPicks>
+SHARED Floats shuffleInQuads(Floats a, Floats b) {
+  return Floats{a[kPicks & 3], a[kPicks >> 2 & 3], b[kPicks >> 4 & 3], b[kPicks >> 6]};
 }
 
 #endif
+
+constexpr int kEvens = 0x88, kOdds = 0xdd;
+
+/** In each quad: a0 + a1, a2 + a3, b0 + b1, b2 + b3. */
+SHARED Floats addNeighbours(Floats a, Floats b) {
+  return shuffleInQuads<kEvens>(a, b) + shuffleInQuads<kOdds>(a, b);
+}
 
 template <int kIndex>
 SHARED Quad quadOf(Floats x) {
@@ -173,15 +182,24 @@ SHARED auto largestLane(Vector lanes) {
 }
 
 /** Lane j of vector i and lane i of vector j change places. */
-template <int kSpan = 1, class Vector>
-SHARED void transpose(Vector* vectors) {
-  UNROLL for (int i = 0; i < kLanes; ++i) {
-    if (i & kSpan) continue;
-    const Vector a = vectors[i], b = vectors[i + kSpan];
-    vectors[i] = eachLane<Vector>([&](int j) { return j & kSpan ? b[j & ~kSpan] : a[j]; });
-    vectors[i + kSpan] = eachLane<Vector>([&](int j) { return j & kSpan ? b[j] : a[j | kSpan]; });
+SHARED void transpose(Floats* vectors) {
+  // Each round parts the even from the odd in pairs of vectors: twice for lanes, then for quads.
+  UNROLL for (int span = 1; span < kLanes; span *= 2) {
+    UNROLL for (int i = 0; i < kLanes; ++i) {
+      if (i & span) continue;
+      Floats &even = vectors[i], &odd = vectors[i + span];
+      const Floats a = even, b = odd;
+      if (span < 4) {
+        even = shuffleInQuads<kEvens>(a, b), odd = shuffleInQuads<kOdds>(a, b);
+        continue;
+      }
+#if MORAINE_LANES == 16
+      even = _mm512_shuffle_f32x4(a, b, kEvens), odd = _mm512_shuffle_f32x4(a, b, kOdds);
+#elif MORAINE_LANES == 8
+      even = _mm256_permute2f128_ps(a, b, 0x20), odd = _mm256_permute2f128_ps(a, b, 0x31);
+#endif
+    }
   }
-  if constexpr (2 * kSpan < kLanes) transpose<2 * kSpan>(vectors);
 }
 
 /** The running sums of exact.h. */
