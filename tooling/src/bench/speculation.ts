@@ -23,6 +23,7 @@ interface Flags extends cli.CommonFlags {
   budgets: string[];
   repeats: number;
   draft?: string;
+  onlyWindows?: boolean;
 }
 
 interface Entry {
@@ -41,7 +42,7 @@ async function requireDraftBlock(path: string): Promise<void> {
 
 async function measure(model: string, flags: Flags, results: Results<Entry>): Promise<void> {
   const { promptTokens, decodeTokens, limit, draft = "auto" } = flags;
-  await requireDraftBlock(flags.draft ?? model);
+  if (!flags.onlyWindows) await requireDraftBlock(flags.draft ?? model);
   const requests = Array.from({ length: flags.repeats }, (_, i) => {
     return { seed: i + 1, promptTokens, decodeTokens };
   });
@@ -53,6 +54,7 @@ async function measure(model: string, flags: Flags, results: Results<Entry>): Pr
     };
     const decodeWith = async (drafts: string): Promise<Timing[]> => {
       const timings: Timing[] = [];
+      if (flags.onlyWindows) return timings;
       await runFresh({ module, run: timeReplies }, jobWith(drafts), limit, (timing) => {
         timings.push(timing);
         progress(`${label}, --draft ${drafts}: ${figure(timing.decodeRate)}`);
@@ -62,8 +64,7 @@ async function measure(model: string, flags: Flags, results: Results<Entry>): Pr
     await results.attempt(label, async () => {
       const entry = { budget, plain: await decodeWith("off"), drafted: await decodeWith(draft) };
       results.set(budget, entry);
-      const replies = entry.plain.map(({ tokens }) => tokens);
-      const job = { ...jobWith(draft), replies, size: WINDOW_TOKENS };
+      const job = { ...jobWith(draft), size: WINDOW_TOKENS };
       await runFresh({ module, run: timeWindows }, job, limit, (windows) => {
         results.set(budget, { ...entry, windows });
       });
@@ -80,12 +81,13 @@ function windowRow({ budget, windows }: Entry): string[][] {
   return [[label, ...figures, String(windowLimit), verdict(ratio <= windowLimit)]];
 }
 
-function draftRow({ budget, plain, drafted }: Entry): string[] {
+function draftRow({ budget, plain, drafted }: Entry): string[][] {
+  if (plain.length === 0) return [];
   const [without, withDrafts] = [plain, drafted].map((runs) => runs.map((run) => run.decodeRate));
   const change = mean(withDrafts) / mean(without) - 1;
   const total = (name: "offered" | "accepted"): number =>
     drafted.reduce((sum, run) => sum + run.counters.draft[name], 0);
-  return [
+  const row = [
     BUDGETS[budget].label,
     spread(without),
     spread(withDrafts),
@@ -94,6 +96,7 @@ function draftRow({ budget, plain, drafted }: Entry): string[] {
     `${total("accepted")} of ${total("offered")}`,
     verdict(plain.every(({ tokens }, i) => tokens.join() === drafted[i].tokens.join())),
   ];
+  return [row];
 }
 
 function report(entries: Entry[]): string[] {
@@ -101,7 +104,7 @@ function report(entries: Entry[]): string[] {
   const drafts = ["Without drafts", "With", "Change", "Holds", "Accepted", "Same tokens"];
   return [
     markdownTable(["VRAM", ...windows], entries.flatMap(windowRow)),
-    markdownTable(["VRAM", ...drafts], entries.map(draftRow)),
+    markdownTable(["VRAM", ...drafts], entries.flatMap(draftRow)),
     `Rates are tokens a second. Drafts may cost ${percent(SLOWDOWN_LIMIT)} of them.`,
   ];
 }
@@ -111,6 +114,7 @@ const NAMES = Object.keys(BUDGETS);
 const command = cli
   .benchCommand("speculation")
   .option("--draft <file>", "the draft block, unless the model has it")
+  .option("--only-windows", "time no drafts, so that any model will do")
   .option("--budgets <list>", "GiB of VRAM", cli.someOf(NAMES), NAMES)
   .option("--repeats <n>", "requests in each arm", cli.count, 3);
 

@@ -12,6 +12,11 @@ test("windows and drafts are both timed, and the drafts change no token", () => 
   expect(status).toBe(0);
 });
 
+test("windows alone need no draft block", () => {
+  const { status, stdout } = bench("speculation", model, FLAGS, "--only-windows");
+  expect([status, stdout]).toEqual([0, expect.stringMatching(/\| 12 GiB (\| -?\d+\.\d\d ){3}\|/)]);
+});
+
 test("a model without a draft block is refused", () => {
   const { status, stderr } = bench("speculation", model, FLAGS);
   expect([status, stderr]).toEqual([1, expect.stringContaining("has no draft block")]);

@@ -14,6 +14,8 @@ namespace moraine {
 
 constexpr int kBlockWarps = kTileSide / kWarpRows;
 constexpr int kBlockThreads = 32 * kBlockWarps;
+/** Those that share a token's results. */
+constexpr int kTokenLanes = 16;
 
 /** For each strip, and each eight tokens. */
 using TileSums = float[2][kTileSide / 8][4];
@@ -35,7 +37,11 @@ SHARED int4 dotsOf(const Weights& weights, int strip, int unit, const uint4& x) 
                   anchors());
 }
 
-template <class Weights, class Inputs>
+/**
+ * A branch waits for the tensor cores, so after the first kFirstTokens it comes only every
+ * kMoreTokens.
+ */
+template <int kFirstTokens, int kMoreTokens, class Weights, class Inputs>
 SHARED void multiplyStep(TileSums& sums, const Weights& weights, const Inputs& inputs,
                          unsigned column, int tokens) {
   constexpr int kUnits = Weights::kUnits;
@@ -47,7 +53,7 @@ SHARED void multiplyStep(TileSums& sums, const Weights& weights, const Inputs& i
     UNROLL for (int r = 0; r < 4; ++r) anchored[u][r] = -kAnchor * weights.scales[u][r];
   }
   UNROLL for (int t = 0; t < kTileSide; t += 8) {
-    if (t > 0 && t >= tokens) break;
+    if (t % kMoreTokens == kFirstTokens % kMoreTokens && t > 0 && t >= tokens) break;
     if (t + 8 < kTileSide) x = inputs.codes(column, t + 8);
     const float4 scales = inputs.scales(column, t);
     UNROLL for (int u = 0; u < kUnits; ++u) {
@@ -67,7 +73,7 @@ SHARED void multiplyStep(TileSums& sums, const Weights& weights, const Inputs& i
 }
 
 /** All warps bring inputs, but only those that are `active` multiply. */
-template <class Rows>
+template <class Rows, bool kOftenShort>
 SHARED void multiplyBlocks(TileSums& sums, const TileWork& work, const Activations& x,
                            bool active) {
   using Weights = typename Rows::Weights;
@@ -81,28 +87,40 @@ SHARED void multiplyBlocks(TileSums& sums, const TileWork& work, const Activatio
   Rows rows(work.matrix, work.first_row, room.rows[warpId()]);
   Inputs inputs(x, work.tokens, room.inputs);
   const unsigned width = x.width;
-  if (active) rows.load(0);
-  inputs.start(0);
+  // Weights and inputs take turns among the groups of copies, so each can be awaited alone.
+  const auto loadRows = [&](unsigned column) {
+    if (active && column % Rows::kLoadColumns == 0 && column < width) rows.load(column);
+    closeCopyGroup();
+  };
+  const auto loadInputs = [&](unsigned column) {
+    if (column < width) inputs.start(column);
+    closeCopyGroup();
+  };
+  loadRows(0);
+  loadInputs(0);
 #pragma unroll 1
   for (unsigned column = 0; column < width; column += kStepColumns) {
-    const unsigned next = column + kStepColumns;
-    inputs.finish(column);
-    if (next < width) inputs.start(next);
-    if (!active) continue;
+    awaitOwnCopyGroups<1>();
+    __syncwarp();
     const Weights weights = rows.decode(column, width);
-    if (next % Rows::kLoadColumns == 0 && next < width) rows.load(next);
-    multiplyStep(sums, weights, inputs, column, work.tokens.count);
+    loadRows(column + kStepColumns);
+    inputs.storeScales(column);
+    awaitCopyGroups<1>();
+    loadInputs(column + kStepColumns);
+    if (!active) continue;
+    multiplyStep<kOftenShort ? 8 : 64, kOftenShort ? 16 : 64>(sums, weights, inputs, column,
+                                                              work.tokens.count);
   }
   __syncthreads();
 }
 
 using FloatPanel = Panel<kTileSide, kStepColumns / 8, false>;
 
-/** Two threads bring a step of a row of floats, as BF16. */
+/** Brings a run of a row of floats, as BF16. */
 template <class Format>
 SHARED void stageFloats(FloatPanel& panel, int r, const void* row, int first_column, int columns) {
-  UNROLL for (int i = 0; i < 4; ++i) {
-    const int chunk = 2 * i + laneId() % 2, column = first_column + 8 * chunk;
+  UNROLL for (int i = 0; i < 2; ++i) {
+    const int chunk = 2 * OwnTokens::run() + i, column = first_column + 8 * chunk;
     const FloatSlice<Format> slice(static_cast<const uint8_t*>(row) + column / 8 * Format::kBytes,
                                    column < columns);
     *panel.at(r, chunk) = packEight(slice.four(0), slice.four(4));
@@ -117,8 +135,8 @@ SHARED void multiplyFloats(TileSums& sums, const TileWork& work, const Activatio
   const int own_rows = kWarpRows * warpId();
 #pragma unroll 1
   for (int column = 0; column < x.width; column += kStepColumns) {
-    UNROLL for (int i = 0; i < 2; ++i) {
-      const int r = kStripRows * i + laneId() / 2;
+    UNROLL for (int i = 0; i < 4; ++i) {
+      const int r = 8 * i + mmaGroup();
       const uint8_t* row =
           rowOf(matrix.data, min(first_row + r, matrix.rows - 1), matrix.row_bytes);
       if (active) stageFloats<Format>(weights, own_rows + r, row, column, x.width);
@@ -143,7 +161,8 @@ SHARED void multiplyFloats(TileSums& sums, const TileWork& work, const Activatio
   }
 }
 
-/** A tile's sums, over all of the block's threads. */
+/** A tile's sums, over all of the block's threads. Experts' tiles are often short of tokens. */
+template <bool kOftenShort>
 class TileResults {
  public:
   /** Of the warps that are `active`, whose rows have this format in the file. */
@@ -153,31 +172,34 @@ class TileResults {
       if constexpr (Format::kIsFloat) {
         multiplyFloats<Format>(sums_, work, x, active);
       } else {
-        multiplyBlocks<StoredRows<Format>>(sums_, work, x, active);
+        multiplyBlocks<StoredRows<Format>, kOftenShort>(sums_, work, x, active);
       }
     });
   }
 
   SHARED void addPacked(const TileWork& work, const Activations& x) {
     withPackedFormat(work.matrix.format, [&]<class Format>(Format) {
-      multiplyBlocks<PackedRows<Format>>(sums_, work, x, true);
+      multiplyBlocks<PackedRows<Format>, kOftenShort>(sums_, work, x, true);
     });
   }
 
   /**
-   * A warp takes 32 tokens in turn, and each lane may look something up for one of them beforehand,
-   * so that the warp waits only once.
+   * A warp gets 32 of the tokens. Each lane may look something up for one of them beforehand, so
+   * that the warp waits only once.
    */
   static SHARED int laneToken(int tokens) {
-    return min(kBlockWarps * laneId() + warpId(), tokens - 1);
+    return min(laneId() / 2 * 8 + 2 * warpId() + laneId() % 2, tokens - 1);
   }
 
   template <class Value>
   static SHARED Value lookedUp(Value own, int token) {
-    return __shfl_sync(kAllLanes, own, token / kBlockWarps);
+    return __shfl_sync(kAllLanes, own, token / 8 * 2 + token % 2);
   }
 
-  /** Calls take(token, its 128 sums) with one warp for each token. */
+  /**
+   * Calls take(token, its 128 sums) with half a warp for each token. The two halves stay together,
+   * so the token may be one past the last.
+   */
   template <class Take>
   SHARED void forEachToken(int tokens, Take take) const {
     constexpr int kBatch = kTileSide / 2, kStride = kTileSide + 4;
@@ -195,7 +217,8 @@ class TileResults {
       }
       __syncthreads();
 #pragma unroll 2
-      for (int t = warpId(); t < min(kBatch, tokens - first); t += kBlockWarps) {
+      for (int pair = 2 * warpId(); pair < min(kBatch, tokens - first); pair += 8) {
+        const int t = pair + laneId() / kTokenLanes;
         take(first + t, results + t * kStride);
       }
     }

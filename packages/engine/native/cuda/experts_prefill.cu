@@ -5,16 +5,19 @@
 
 namespace moraine {
 
-SHARED void storeHidden(const ExpertsPrefillLaunch& a, int entry, const float* results) {
-  UNROLL for (int first = 0; first < 64; first += kGroup) {
-    const int i = first + laneId(), row = 64 * blockIdx.x + i;
-    storeActivation(a.hidden, entry, row, silu(results[i]) * results[64 + i], row < a.hidden.width);
-  }
+SHARED void storeHidden(const ExpertsPrefillLaunch& a, int entry, const float* sums, bool present) {
+  const int i = laneId() % kTokenLanes * 4, row = 64 * blockIdx.x + i;
+  const auto [x, y, z, w] = load4(sums + i);
+  const float4 hidden = float4{silu(x), silu(y), silu(z), silu(w)} * load4(sums + 64 + i);
+  storeActivation(a.hidden, entry, row, hidden, present && row < a.hidden.width);
 }
 
-SHARED void storeOutput(const ExpertsPrefillLaunch& a, int route, const float* results) {
-  const int rows = a.op.bank.down.matrix.rows, i = 4 * laneId(), row = kTileSide * blockIdx.x + i;
-  if (row < rows) storeBf16(rowOf(a.outputs, route, rows) + row, load4(results + i));
+SHARED void storeOutput(const ExpertsPrefillLaunch& a, int route, const float* sums, bool present) {
+  const int rows = a.op.bank.down.matrix.rows;
+  UNROLL for (int first = 0; first < kTileSide; first += 4 * kTokenLanes) {
+    const int i = first + laneId() % kTokenLanes * 4, row = kTileSide * blockIdx.x + i;
+    if (present && row < rows) storeBf16(rowOf(a.outputs, route, rows) + row, load4(sums + i));
+  }
 }
 
 /**
@@ -37,7 +40,7 @@ KERNEL(experts_prefill, ExpertsPrefillLaunch, kBlockThreads, 2) {
   TileWork work{partOf(half).matrix, first_row, {tile.count, inputOf}};
   work.matrix.data = tile.block + partOf(half).offset;
 
-  TileResults results;
+  TileResults<true> results;
   const int route = a.order[tile.first + results.laneToken(tile.count)];
   // A gate and an up of different formats take turns.
   const bool mixed = partOf(0).matrix.format != partOf(1).matrix.format;
@@ -47,8 +50,8 @@ KERNEL(experts_prefill, ExpertsPrefillLaunch, kBlockThreads, 2) {
                       __any_sync(kAllLanes, !mixed || i == half));
   }
   results.forEachToken(tile.count, [&](int t, const float* sums) {
-    if (a.down) return storeOutput(a, results.lookedUp(route, t), sums);
-    storeHidden(a, tile.first + t, sums);
+    if (a.down) return storeOutput(a, results.lookedUp(route, t), sums, t < tile.count);
+    storeHidden(a, tile.first + t, sums, t < tile.count);
   });
 }
 

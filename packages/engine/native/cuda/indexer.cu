@@ -50,35 +50,45 @@ constexpr int kChooseThreads = 1024;
 constexpr int kDigitBits = 11;
 constexpr int kBins = 1 << kDigitBits;
 
-/** A token's scores. They are not negative, so their bits sort as they do. */
-struct Keys {
-  const uint32_t* bits;
-  int count;
+/**
+ * A token's scores. They are not negative, so their bits sort as they do. Each warp has a stretch
+ * of them, and holds in registers as much of it as a context of 131,072 tokens gives.
+ */
+class Keys {
+  static constexpr int kHeld = 32;
 
-  /**
-   * Calls visit(key, index) in order over this warp's stretch, with all lanes, so also for some
-   * indices past the last. Many keys are loaded at once, since one block has to wait for them all.
-   */
+ public:
+  SHARED Keys(const float* scores, int count)
+      : scores_(scores),
+        rounds_(ceilDiv(count, kChooseThreads)),
+        first_(32 * rounds_ * warpId() + laneId()),
+        count_(count) {
+    UNROLL for (int i = 0; i < kHeld; ++i) held_[i] = i < rounds_ ? load(i) : -1;
+  }
+
+  /** Calls visit(key, index) in order, with all of the warp's lanes. Past the last, keys are -1. */
   template <class Visit>
   SHARED void forEach(Visit visit) const {
-    constexpr int kBatch = 16;
-    const int stretch = ceilDiv(count, kChooseThreads) * 32;
-    const int end = min((warpId() + 1) * stretch, count);
-#pragma unroll 1
-    for (int first = warpId() * stretch; first < end; first += 32 * kBatch) {
-      uint32_t keys[kBatch];
-      UNROLL for (int i = 0; i < kBatch; ++i) keys[i] =
-          bits[min(first + 32 * i + laneId(), end - 1)];
-      UNROLL for (int i = 0; i < kBatch && first + 32 * i < end; ++i) {
-        visit(keys[i], first + 32 * i + laneId());
-      }
-    }
+    UNROLL for (int i = 0; i < kHeld && (i % 4 > 0 || i < rounds_); ++i)
+        visit(held_[i], first_ + 32 * i);
+#pragma unroll 4
+    for (int i = kHeld; i < rounds_; ++i) visit(load(i), first_ + 32 * i);
   }
+
+ private:
+  SHARED int load(int round) const {
+    const int i = first_ + 32 * round;
+    return i < count_ ? __float_as_int(scores_[i]) : -1;
+  }
+
+  const float* const scores_;
+  const int rounds_, first_, count_;
+  int held_[kHeld];
 };
 
 /** The `wanted`-th largest key, and how many of the keys that equal it are wanted. */
 struct Threshold {
-  uint32_t key;
+  int key;
   int wanted;
 };
 
@@ -89,12 +99,14 @@ SHARED Threshold findThreshold(const Keys& keys, int wanted) {
   constexpr int kOwnBins = kBins / kChooseThreads;
   const int top_bin = kBins - 1 - kOwnBins * threadIdx.x;
   Threshold threshold{0, wanted};
-  for (int shift = 2 * kDigitBits; shift >= 0; shift -= kDigitBits) {
+#pragma unroll 1
+  for (int unknown = 31; unknown > 0; unknown -= kDigitBits) {
+    const int shift = max(unknown - kDigitBits, 0);
     UNROLL for (int i = 0; i < kOwnBins; ++i) histogram[top_bin - i] = 0;
     __syncthreads();
-    keys.forEach([&](uint32_t key, int i) {
-      const uint32_t digit = (key ^ threshold.key) >> shift;
-      if (digit < kBins && i < keys.count) atomicAdd(&histogram[digit], 1);
+    keys.forEach([&](int key, int) {
+      const uint32_t rest = key ^ threshold.key;
+      if (rest < 1u << unknown) atomicAdd(&histogram[rest >> shift], 1);
     });
     __syncthreads();
     int own = 0;
@@ -118,23 +130,22 @@ KERNEL(index_choose, AttentionLaunch, kChooseThreads) {
   const int blocks = competingBlocks(indexer, a.op.places[a.first + blockIdx.x].position);
   awaitInputs();
   if (blocks == 0) return;
-  const Keys keys{reinterpret_cast<const uint32_t*>(rowOf(a.scores, blockIdx.x, a.max_blocks)),
-                  blocks};
+  const Keys keys(rowOf(a.scores, blockIdx.x, a.max_blocks), blocks);
   const Threshold threshold = findThreshold(keys, indexer.budget);
 
   // Each warp lists the winners of its stretch, after those of the stretches before it.
   int above = 0, equal = 0;
-  keys.forEach([&](uint32_t key, int i) {
-    above += i < blocks && key > threshold.key;
-    equal += i < blocks && key == threshold.key;
+  keys.forEach([&](int key, int) {
+    above += key > threshold.key;
+    equal += key == threshold.key;
   });
   above = __shfl_sync(kAllLanes, blockPrefix(above), 0);
   equal = __shfl_sync(kAllLanes, blockPrefix(equal), 0);
   const uint32_t earlier_lanes = (1u << laneId()) - 1;
-  keys.forEach([&](uint32_t key, int i) {
+  keys.forEach([&](int key, int i) {
     if (!__any_sync(kAllLanes, key >= threshold.key)) return;
-    const bool is_above = i < blocks && key > threshold.key;
-    const bool is_equal = i < blocks && key == threshold.key;
+    const bool is_above = key > threshold.key;
+    const bool is_equal = key == threshold.key;
     const uint32_t aboves = __ballot_sync(kAllLanes, is_above);
     const uint32_t equals = __ballot_sync(kAllLanes, is_equal);
     const int equal_before = equal + __popc(equals & earlier_lanes);

@@ -49,6 +49,12 @@ SHARED void mmaEights(float (&c)[4], uint4 upper, uint4 lower, uint4 column) {
   mmaF16(c, {upper.z, lower.z, upper.w, lower.w}, column.z, column.w);
 }
 
+/** To shared memory, in one store. The compiler would make four of it after `held`. */
+SHARED void storeChunk(uint4* target, Words words) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(sharedAddress(target)),
+               "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]));
+}
+
 /** Four 8 × 8 pieces from shared memory; lanes 8i to 8i + 7 give the rows of piece i. */
 SHARED uint4 loadPieces(const void* row) {
   uint4 pieces;

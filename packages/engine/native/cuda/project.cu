@@ -1,6 +1,6 @@
 // Matrices times the inputs of a decode window: outs[m][t, r] = row r of matrix m · x[t].
-// Grid: about a block for each multiprocessor, which the matrices share out. A block takes up to
-// kTokens tokens of a packed matrix, and fewer of any other.
+// Grid: one or two blocks for each multiprocessor, which the matrices share out. A block takes up
+// to kTokens tokens of a packed matrix, and fewer of any other.
 
 #include "project_rows.cuh"
 #include "project_tiles.cuh"

@@ -6,6 +6,8 @@
 
 namespace moraine {
 
+using Results = TileResults<false>;
+
 /** Where a block's tile starts. */
 struct Corner {
   int matrix = 0;
@@ -19,16 +21,23 @@ struct Corner {
   }
 };
 
-SHARED void store(const TileResults& results, const ProjectArgs& op, Corner corner, int tokens) {
-  const int i = 4 * laneId(), row = corner.row + i, rows = op.matrices[corner.matrix].rows;
+SHARED void store(const Results& results, const ProjectArgs& op, Corner corner, int tokens) {
+  const int rows = op.matrices[corner.matrix].rows;
   results.forEachToken(tokens, [&](int t, const float* sums) {
-    float* out = rowOf(op.outs[corner.matrix], corner.token + t, rows) + row;
-    if (row < rows && rows % 4 == 0) return store4(out, load4(sums + i));
-    for (int k = 0; k < min(4, rows - row); ++k) out[k] = sums[i + k];
+    float* out = rowOf(op.outs[corner.matrix], corner.token + t, rows) + corner.row;
+    UNROLL for (int first = 0; first < kTileSide; first += 4 * kTokenLanes) {
+      const int i = first + laneId() % kTokenLanes * 4,
+                left = t < tokens ? rows - corner.row - i : 0;
+      if (left > 0 && rows % 4 == 0) {
+        store4(out + i, load4(sums + i));
+      } else {
+        for (int k = i; k < i + min(4, left); ++k) out[k] = sums[k];
+      }
+    }
   });
 }
 
-SHARED void add(const TileResults& results, const Residual& residual, int rows, Corner corner,
+SHARED void add(const Results& results, const Residual& residual, int rows, Corner corner,
                 int tokens) {
   const int streams = residual.streams, own = corner.token + results.laneToken(tokens);
   float gains[kMaxStreams];
@@ -39,9 +48,9 @@ SHARED void add(const TileResults& results, const Residual& residual, int rows, 
     UNROLL for (int c = 0; c < kMaxStreams && c < streams; ++c) {
       float* stream = rowOf(residual.data, (corner.token + t) * streams + c, rows) + corner.row;
       const float gain = results.lookedUp(gains[c], t);
-      UNROLL for (int first = 0; first < kTileSide; first += 32) {
-        const int i = first + laneId();
-        if (corner.row + i < rows) addAlone(stream + i, gain * sums[i]);
+      UNROLL for (int first = 0; first < kTileSide; first += kTokenLanes) {
+        const int i = first + laneId() % kTokenLanes;
+        if (t < tokens && corner.row + i < rows) addAlone(stream + i, gain * sums[i]);
       }
     }
   });
@@ -56,7 +65,7 @@ SHARED void project(const ProjectPrefillLaunch& a) {
   if (tokens <= 0) return;
   const TileWork work{
       matrix, corner.row + kWarpRows * warpId(), {tokens, [&](int t) { return corner.token + t; }}};
-  TileResults results;
+  Results results;
   if constexpr (kPacked) {
     results.addPacked(work, a.x);
   } else {

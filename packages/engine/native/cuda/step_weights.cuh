@@ -47,12 +47,12 @@ class StoredRows {
         row_(held(room.rows[laneId()])),
         own_run_(held(room.run + laneId())),
         strip_runs_(held(room.run + laneId() % 16)),
-        row_bytes_(matrix.row_bytes) {
+        row_bytes_(held(matrix.row_bytes)) {
     const auto start = [&](int r) {
       return rowOf(matrix.data, min(first_row + r, matrix.rows - 1), matrix.row_bytes);
     };
     UNROLL for (int i = 0; i < 2; ++i) sources_[i] = start(kStripRows * i + laneId() / 2);
-    skew_ = reinterpret_cast<uintptr_t>(start(laneId()));
+    skew_ = held(reinterpret_cast<uintptr_t>(start(laneId())));
   }
 
   /** Starts to bring the columns from this one, once those before have been decoded. */
@@ -86,7 +86,7 @@ class StoredRows {
     UNROLL for (int n = 0; n < kStepRuns; ++n) {
       const auto& [codes, scale, min] = runs[n];
       __syncwarp();
-      *own_run_ = {codes.at[0], codes.at[1], codes.at[2], codes.at[3]};
+      storeChunk(own_run_, codes);
       __syncwarp();
       UNROLL for (int m = 0; m < 2; ++m) {
         weights.codes[m][n] = loadTwoPieces(strip_runs_ + kStripRows * m);
@@ -115,8 +115,8 @@ class StoredRows {
     }
   }
 
-  static SHARED void handRound(float (&rows)[4], float own) {
-    UNROLL for (int i = 0; i < 4; ++i) rows[i] = __shfl_sync(kAllLanes, own, 8 * i + mmaGroup());
+  SHARED void handRound(float (&rows)[4], float own) const {
+    UNROLL for (int i = 0; i < 4; ++i) rows[i] = __shfl_sync(kAllLanes, own, 8 * i + group_);
   }
 
   uint4* const target_;
@@ -124,6 +124,7 @@ class StoredRows {
   uint4* const own_run_;
   const uint4* const strip_runs_;
   const int row_bytes_;
+  const unsigned group_ = held(mmaGroup());
   const uint8_t* sources_[2];  // of the rows that this lane helps to copy
   unsigned skew_;              // of the row that it decodes
 };

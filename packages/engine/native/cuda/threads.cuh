@@ -88,13 +88,15 @@ SHARED void prefetchAsWarp(const uint8_t* data, int bytes) {
 SHARED uint32_t sharedAddress(const void* p) { return __cvta_generic_to_shared(p); }
 
 /**
- * The same pointer to shared memory, but by way of a shuffle. That keeps it in a register, where
- * the compiler would work it out anew in each round of a loop.
+ * The same value, by way of a shuffle. That keeps it in a register, where the compiler would work
+ * it out anew in each round of a loop.
  */
+SHARED unsigned held(unsigned value) { return __shfl_xor_sync(kAllLanes, value, 0); }
+
+/** For a pointer to shared memory. */
 template <class T>
 SHARED T* held(T* p) {
-  void* same = __cvta_shared_to_generic(__shfl_xor_sync(kAllLanes, sharedAddress(p), 0));
-  return static_cast<T*>(__builtin_assume_aligned(same, alignof(T)));
+  return static_cast<T*>(__cvta_shared_to_generic(held(sharedAddress(p))));
 }
 
 /** Starts a copy of 16 bytes to shared memory, or of zeros if not `present`. */

@@ -20,6 +20,13 @@ const PANEL_BYTES = 8 * 1024;
 const PANEL_STEP = 256;
 
 /**
+ * On a small card a multiprocessor has so much to do that a second block pays, by hiding the first
+ * one's waits.
+ */
+const blocksFor = ({ multiprocessors }: Card): number =>
+  (multiprocessors <= 64 ? 2 : 1) * multiprocessors;
+
+/**
  * Divides a grid's blocks among the matrices: the next go to the one that would finish last, a
  * block for each of its tiles of tokens.
  */
@@ -60,13 +67,11 @@ function launch(
   const tile = tileFor(op, card);
   const shares = op.matrices.map((matrix) => shareOf(matrix, op.tokens, tile, card));
   let end = 0;
-  const tilings = shareOut(shares, op.tokens, card.multiprocessors).map(
-    ({ share, blocks, tiles }) => {
-      const firstBlock = end;
-      end += blocks * tiles;
-      return { ...share.tiling(blocks), firstBlock, blocks, tokens: share.tokens };
-    },
-  );
+  const tilings = shareOut(shares, op.tokens, blocksFor(card)).map(({ share, blocks, tiles }) => {
+    const firstBlock = end;
+    end += blocks * tiles;
+    return { ...share.tiling(blocks), firstBlock, blocks, tokens: share.tokens };
+  });
   return {
     kernel: `project/project_${builtFor(tile)}`,
     args: { op, tilings, residual, x },
