@@ -21,7 +21,7 @@ afterEach(async () => {
 const kernelOf = (body: string) => `.version 8.0
 .target sm_90
 .address_size 64
-.shared .align 4 .b8 cells[${4 * THREADS}];
+.shared .align 16 .b8 cells[${4 * THREADS}];
 .visible .entry kernel(.param .u64 data) {
   .reg .b32 %cell, %other, %value;
   .reg .b64 %word;
@@ -73,6 +73,15 @@ test.for([
 ])("a kernel that lacks its $wait goes wrong", async ({ wait, before, after, times, expected }) => {
   expect(await run(before + wait + after, times)).toEqual([expected]);
   expect(await run(before + after, times)).not.toEqual([expected]);
+});
+
+test("a bulk copy over what was loaded needs a proxy fence", async () => {
+  const before =
+    "ld.shared.u32 %value, [%cell]; and.b32 %cell, %cell, -16; and.b64 %word, %word, -16;";
+  const copy =
+    "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%cell], [%word], 16, [%cell];";
+  expect(await run(`${before} fence.proxy.async.shared::cta; ${copy}`)).toEqual([1]);
+  await expect(run(before + copy)).rejects.toThrow(/may overtake a load/);
 });
 
 test.for([

@@ -3,6 +3,7 @@
 // written; and a background copy arrives only when it is waited for.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <map>
 #include <memory>
@@ -46,6 +47,20 @@ struct MemoryBarrier {
   std::vector<BackgroundCopy> copies;
 };
 
+/** From the first byte of some accesses to their last. */
+struct Extent {
+  const uint8_t* begin = nullptr;
+  const uint8_t* end = nullptr;
+
+  void add(const uint8_t* first, size_t bytes) {
+    begin = begin ? std::min(begin, first) : first;
+    end = std::max(end, first + bytes);
+  }
+  bool meets(const uint8_t* first, size_t bytes) const {
+    return first < end && begin < first + bytes;
+  }
+};
+
 class Block;
 
 class Warp {
@@ -84,6 +99,8 @@ class Warp {
   Mask active = 0;
   std::vector<GroupedCopy> copies;
   std::array<int, kLanes> closed_groups{};
+  /** Of shared memory. A bulk copy may overtake them until a proxy fence. */
+  Extent unfenced_loads;
 
  private:
   /** Lanes that are at one place in the code. */

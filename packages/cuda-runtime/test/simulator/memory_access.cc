@@ -14,8 +14,9 @@ template <class T, int kCount>
 void load(Warp& warp, const Instruction& in) {
   warp.for_each_lane([&](int lane) {
     T values[kCount];
-    std::memcpy(values, warp.locate(in.space, in.operands[kCount], lane, sizeof values),
-                sizeof values);
+    const uint8_t* source = warp.locate(in.space, in.operands[kCount], lane, sizeof values);
+    if (in.space == Space::kShared) warp.unfenced_loads.add(source, sizeof values);
+    std::memcpy(values, source, sizeof values);
     for (int i = 0; i < kCount; ++i) warp.write(in.operands[i])[lane] = values[i];
   });
 }
@@ -124,7 +125,10 @@ void arrive(Warp& warp, const Instruction& in) {
 void copy_bulk(Warp& warp, const Instruction& in) {
   warp.for_each_lane([&](int lane) {
     const uint32_t bytes = warp.read(in.operands[2])[lane];
-    barrier_at(warp, in.operands[3], lane).copies.push_back(begin_copy(warp, in, lane, bytes));
+    const BackgroundCopy copy = begin_copy(warp, in, lane, bytes);
+    if (warp.unfenced_loads.meets(copy.target, bytes))
+      throw Fault("a bulk copy may overtake a load");
+    barrier_at(warp, in.operands[3], lane).copies.push_back(copy);
   });
 }
 
@@ -169,7 +173,8 @@ void add_memory_access(InstructionSet& set) {
   set["mbarrier.expect_tx.b64"] = {expect_bytes};
   set["mbarrier.arrive.b64"] = {arrive};
   set["mbarrier.try_wait.parity.b64"] = {try_wait, Flow::kPoll};
-  set["membar.sys"] = set["fence.proxy.async"] = {fence};
+  set["membar.sys"] = {fence};
+  set["fence.proxy.async"] = {[](Warp& warp, const Instruction&) { warp.unfenced_loads = {}; }};
   for (const char* hint : {"prefetch", "cp.async.bulk.prefetch", "createpolicy.fractional.b64"}) {
     set[hint] = {[](Warp&, const Instruction&) {}};
   }

@@ -12,7 +12,8 @@ namespace moraine {
 /** A warp's passes over a matrix. With room for only one, every second batch of loads is empty. */
 class Passes {
  public:
-  SHARED Passes(const Matrix& matrix, const RowTiling& tiling, int block, int pass_rows, uint8_t* shared)
+  SHARED Passes(const Matrix& matrix, const RowTiling& tiling, int block, int pass_rows,
+                uint8_t* shared)
       : matrix_(matrix),
         pass_bytes_(tiling.pass_bytes),
         stride_(tiling.warps * tiling.blocks * pass_rows),
@@ -40,7 +41,7 @@ class Passes {
   }
 
   SHARED void advance() {
-    __syncwarp();
+    loader_.vacate();
     uint8_t* const vacant = current_;
     current_ = upcoming_;
     upcoming_ = vacant;

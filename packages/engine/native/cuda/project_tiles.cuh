@@ -15,7 +15,8 @@ class TileQueue {
     // After a shuffle the compiler knows that all lanes agree, and spends no registers on the rest.
     const int warp = __shfl_sync(kAllLanes, warpId(), 0);
     const int team = warp / tiling_.parts, tiles = work.matrix.columns / kStripColumns;
-    const int strips = ceilDiv(work.matrix.rows, kStripRows), stride = tiling_.teams * tiling_.blocks;
+    const int strips = ceilDiv(work.matrix.rows, kStripRows),
+              stride = tiling_.teams * tiling_.blocks;
     part = warp - team * tiling_.parts;
     begin = part * tiles / tiling_.parts, end = (part + 1) * tiles / tiling_.parts;
     first_strip = team * tiling_.blocks + work.block;
@@ -33,10 +34,11 @@ class TileQueue {
     constexpr int kBytes = Packing<Format>::kBytes;
     loader_.await();
     const PackedTile<Format> tile(room_);
-    __syncwarp();
+    loader_.vacate();
     const bool is_last = number + 1 == end;
     if (is_last) source_ += round_bytes_;
-    if (!is_last || round + 1 < rounds) load(source_ + (is_last ? 0 : number + 1 - begin) * kBytes, kBytes);
+    if (!is_last || round + 1 < rounds)
+      load(source_ + (is_last ? 0 : number + 1 - begin) * kBytes, kBytes);
     return tile;
   }
 
@@ -48,7 +50,8 @@ class TileQueue {
  private:
   SHARED void prefetchEarly() const {
 #pragma unroll 1
-    for (int round = 0, left = tiling_.early; round < rounds && left > 0; ++round, left -= end - begin) {
+    for (int round = 0, left = tiling_.early; round < rounds && left > 0;
+         ++round, left -= end - begin) {
       prefetchAsWarp(source_ + round * round_bytes_, min(left, end - begin) * tiling_.pass_bytes);
     }
   }
@@ -122,7 +125,8 @@ SHARED void projectTiles(const ProjectWork& work, const Activations& x) {
           product.add(sums, queue.take<Format>(round, tile), tile);
         }
         float* own = team_sums.of(round, Product::firstToken(), warpId()) + mmaGroup();
-        UNROLL for (int i = 0; i < 4; ++i) own[i % 2 * kTeamSumFloats + i / 2 * 8] = Product::join(sums, i);
+        UNROLL for (int i = 0; i < 4; ++i) own[i % 2 * kTeamSumFloats + i / 2 * 8] =
+            Product::join(sums, i);
       }
       __syncthreads();
       if (2 * queue.part < work.tokens) team_sums.store(work, queue, round);

@@ -1,5 +1,6 @@
 // Brings a warp's weights from VRAM or pinned RAM to shared memory in the background. All lanes
-// make the same calls: a batch is any loads and then `close`; `await` waits for the oldest batch.
+// make the same calls: a batch is any loads and then `close`; `await` waits for the oldest batch;
+// and `vacate` comes between reading a room and loading into it again.
 #pragma once
 
 #include "threads.cuh"
@@ -46,6 +47,8 @@ struct Copier {
     __syncwarp();
   }
 
+  SHARED void vacate() const { __syncwarp(); }
+
   SHARED void copy(uint8_t* shared, const uint8_t* line, Pieces pieces) const {
     pieces.forEach([&](int i) { copyAsync(shared + i, line + i); });
   }
@@ -71,6 +74,11 @@ class Copier {
     if (laneId() < kDepth) {
       asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(laneId())));
     }
+    vacate();
+  }
+
+  /** The copy engine does not queue behind the lanes' own accesses, so it could overtake them. */
+  SHARED void vacate() const {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
   }
