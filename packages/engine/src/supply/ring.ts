@@ -109,11 +109,11 @@ export class Ring implements ExpertFeed {
     const { link, buffers } = this.parts;
     const bank = this.request.banks[this.bankIndex];
     await link.routesReady.synchronize();
-    if (this.aheadFilled) this.ahead *= this.aheadFilled.done ? AHEAD_STEP : 1 / AHEAD_STEP;
     const schedule = new Schedule(bank, this.request.chunks[this.chunkIndex], buffers);
     const sent = new Set(this.batches.flatMap(({ experts }) => experts));
     const tiers = this.byTier(bank, (expert) => schedule.countOf(expert) > 0 && !sent.has(expert));
     const streamed = shares ? this.shareOut(bank, schedule, tiers.host) : tiers.host;
+    if (this.aheadFilled) this.ahead *= this.aheadFilled.done ? AHEAD_STEP : 1 / AHEAD_STEP;
     this.ship(bank, streamed);
     this.ship(bank, tiers.source);
     // The free segments start to fill before the sort takes its time.
