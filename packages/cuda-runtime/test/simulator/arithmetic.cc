@@ -117,9 +117,6 @@ void add_byte_operations(InstructionSet& set) {
   set["popc.b32"] = lanewise([](T a) { return std::popcount(a); });
   set["dp4a.s32.s32"] = lanewise([](T a, T b, int32_t c) { return dot_bytes<int8_t>(a, b, c); });
   set["dp4a.u32.s32"] = lanewise([](T a, T b, int32_t c) { return dot_bytes<uint8_t>(a, b, c); });
-  set["dp2a.lo.u32.u32"] = lanewise([](T a, T b, T c) {
-    return c + (a & 0xffff) * (b & 0xff) + (a >> 16) * (b >> 8 & 0xff);
-  });
   set["shf.r.wrap.b32"] = lanewise([](T a, T b, T n) { return (uint64_t{b} << 32 | a) >> n % 32; });
   set["shf.l.wrap.b32"] =
       lanewise([](T a, T b, T n) { return (uint64_t{b} << 32 | a) << n % 32 >> 32; });

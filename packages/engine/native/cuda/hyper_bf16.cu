@@ -200,7 +200,7 @@ SHARED void hyperUp(const HyperWindowLaunch& a) {
   storeActivation(a.out, token, kGroup * blockIdx.x + laneId(), share * sum);
 }
 
-KERNEL(hyper_down_1, HyperWindowLaunch, 32 * kHyperWarps, 5) { hyperDown<1>(a); }
+KERNEL(hyper_down_1, HyperWindowLaunch, 32 * kHyperWarps, 4) { hyperDown<1>(a); }
 KERNEL(hyper_down_4, HyperWindowLaunch, 32 * kHyperWarps, 3) { hyperDown<4>(a); }
 KERNEL(hyper_down_8, HyperWindowLaunch, 32 * kHyperWarps, 3) { hyperDown<8>(a); }
 KERNEL(hyper_up_1, HyperWindowLaunch, 64 * kMaxStreams, 3) { hyperUp<1>(a); }

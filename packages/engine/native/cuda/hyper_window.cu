@@ -1,5 +1,5 @@
-// HyperMixArgs for a decode window and any format, in two kernels. The norm's division is left for the second,
-// so that the first need not wait for a sum of squares. Both are over in a few hundred
+// HyperMixArgs for a decode window and any format, in two kernels. The norm's division is left for
+// the second, so that the first need not wait for a sum of squares. Both are over in a few hundred
 // instructions, so they choose their format's code before they wait.
 
 #include "hyper_partials.cuh"

@@ -25,6 +25,7 @@ template <class Format>
 class StoredRows {
  public:
   using Weights = StepWeights<kScalesRuns<Format> ? 4 : 2, Format::kHasMin>;
+  /** Formats of five bits or more load half as much, if their blocks allow it. */
   static constexpr int kLoadColumns = Format::kWeights == 32 && Format::kBytes > 18 ? 128 : 256;
 
  private:

@@ -1,9 +1,9 @@
 // A warp's products of packed tiles with up to kTokens rounded inputs.
 //
-// The weights under one scale are a unit. A row has four running sums, which take its units in turn,
-// and are joined as (s0 + s2) + (s1 + s3). A tensor core has eight columns. With fewer tokens than
-// that, each token takes a column for each of several phases, which sees only its own units, and
-// zeros in place of the others. One scaling then serves all the phases.
+// The weights under one scale are a unit. A row has four running sums, which take its units in
+// turn, and are joined as (s0 + s2) + (s1 + s3). A tensor core has eight columns. With fewer tokens
+// than that, each token takes a column for each of several phases, which sees only its own units,
+// and zeros in place of the others. One scaling then serves all the phases.
 #pragma once
 
 #include "packed_tile.cuh"
@@ -98,7 +98,8 @@ class TileProduct {
       if (run == first) dots = anchors();
       UNROLL for (int term = 0; term < tile.kTerms; ++term) {
         const uint4 weights = tile.codes(run / 2, term);
-        dots = kPhaseRuns == 1 ? dotsOfRun(weights, run, codes[0]) : mmaBytes(weights, codes[0], codes[1], dots);
+        dots = kPhaseRuns == 1 ? dotsOfRun(weights, run, codes[0])
+                               : mmaBytes(weights, codes[0], codes[1], dots);
       }
       if (run + 2 < first + kPhaseRuns) continue;
 

@@ -65,7 +65,9 @@ export class DeviceWeights {
 
     for (const batch of this.batches(batchBytes)) {
       const staged = ({ at, source }: Piece) => staging.slice(at, source.bytes);
-      await device.copyHost(batch.map((piece) => ({ source: piece.source, target: staged(piece) })));
+      await device.copyHost(
+        batch.map((piece) => ({ source: piece.source, target: staged(piece) })),
+      );
       for (const piece of batch) {
         const { matrix, source, target, at } = piece;
         const data = isPacked(matrix) ? scratch.slice(at, source.bytes) : target;
@@ -86,8 +88,13 @@ export class DeviceWeights {
       const most = STRIP_ROWS * Math.max(1, Math.floor(bytes / rowBytes / STRIP_ROWS));
       for (let first = 0; first < whole.rows; first += most) {
         const matrix = { ...whole, rows: Math.min(most, whole.rows - first) };
-        const source = this.files.bytesOf(whole.data).slice(first * rowBytes, matrix.rows * rowBytes);
-        const target = this.regions[i].part(deviceBytes({ ...whole, rows: first }), deviceBytes(matrix));
+        const source = this.files
+          .bytesOf(whole.data)
+          .slice(first * rowBytes, matrix.rows * rowBytes);
+        const target = this.regions[i].part(
+          deviceBytes({ ...whole, rows: first }),
+          deviceBytes(matrix),
+        );
         if (at + source.bytes > bytes) {
           yield batch;
           [batch, at] = [[], 0];
@@ -119,4 +126,3 @@ export class DeviceWeights {
     return values;
   }
 }
-

@@ -61,7 +61,9 @@ function weightEntries(
   const vectorBytes = sum(blueprint.vectors.map(({ length }) => regionBytes(4 * length)));
   return entries({
     "CUDA context": vram?.context ?? 0,
-    "dense weights": vectorBytes + (vram ? sum([...blueprint.dense].map((matrix) => regionBytes(deviceBytes(matrix)))) : 0),
+    "dense weights":
+      vectorBytes +
+      (vram ? sum([...blueprint.dense].map((matrix) => regionBytes(deviceBytes(matrix)))) : 0),
     "hyper-connections": pairs ? placementBytes(blueprint.connections, pairs).device : 0,
   });
 }

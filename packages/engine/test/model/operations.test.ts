@@ -303,7 +303,11 @@ describe.skipIf(!hasCuda)("cuda agrees with the CPU", () => {
       async () => {
         const path = await synthetic({ ...model, dims: { ...dims, embd: 1024, vocab: 500 } });
         const [expected] = await run(PARTS.head, path, { device: "cpu" }, [TOKENS]);
-        const [few, many, prefill] = await run(PARTS.head, path, { device: "cuda" }, [4, 7, TOKENS]);
+        const [few, many, prefill] = await run(PARTS.head, path, { device: "cuda" }, [
+          4,
+          7,
+          TOKENS,
+        ]);
         expect(differingRows(few, many)).toBe(0);
         expect(errorOf(PARTS.head, expected, few)).toBeLessThan(1e-5);
         expect(errorOf(PARTS.head, expected, prefill)).toBeLessThan(1e-5);
