@@ -145,7 +145,8 @@ test("misses go mostly to the faster side", () => {
 test("the CPU takes more of a prompt's experts the faster it is, and as its buffers allow", () => {
   const split = (experts: number, routes: number, readsPerFetch: number) =>
     splitExperts(Array<number>(experts).fill(routes), readsPerFetch);
-  expect([0.001, 2, 6].map((reads) => split(106, 6, reads))).toEqual([0, 50, 75]);
+  // An expert with two routes costs two reads.
+  expect([0.001, 2, 6].map((reads) => split(106, 2, reads))).toEqual([0, 50, 75]);
   expect(split(5, 1, 100)).toBe(0);
   expect(split(500, 100, 1000)).toBe(20);
 });
