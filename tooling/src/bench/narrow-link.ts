@@ -7,6 +7,7 @@ import { Rates } from "../../../packages/engine/src/supply/rates.ts";
 import { runProgram } from "../flags.ts";
 import { count, jsonOptions, positive } from "./harness/command.ts";
 import { markdownTable, spread } from "./harness/format.ts";
+import { intercept } from "./harness/intercept.ts";
 import * as workload from "./harness/workload.ts";
 
 interface Flags {
@@ -16,16 +17,14 @@ interface Flags {
 }
 
 /** Holds the engine's estimate of the link at this rate, whatever it measures. */
-function assumeLink(gigabytesPerSecond: number): void {
-  const update = Reflect.get(Rates.prototype, "update");
-  Rates.prototype.update = function (this: Rates): void {
-    this.link.microseconds = 1 / (1000 * gigabytesPerSecond);
-    update.call(this);
-  };
-}
+const assumeLink = (gigabytesPerSecond: number): Disposable =>
+  intercept(Rates.prototype, "update", (call, rates) => {
+    (rates as Rates).link.microseconds = 1 / (1000 * gigabytesPerSecond);
+    return call();
+  });
 
 async function measure(model: string, { options, link, repeats }: Flags): Promise<void> {
-  assumeLink(link);
+  using _ = assumeLink(link);
   await using engine = await workload.loadForTiming(model, { context: 32_768, ...options });
   await workload.timeRequest(engine, workload.WARM_UP);
   const sizes = { promptTokens: workload.PROMPT_TOKENS, decodeTokens: workload.DECODE_TOKENS };

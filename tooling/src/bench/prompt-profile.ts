@@ -16,10 +16,9 @@ import { Supply } from "../../../packages/engine/src/supply/supply.ts";
 import { runProgram } from "../flags.ts";
 import { count, jsonOptions } from "./harness/command.ts";
 import { figure, markdownTable } from "./harness/format.ts";
+import { intercept } from "./harness/intercept.ts";
 import { randomPrompt } from "./harness/workload.ts";
 
-type Method = (this: unknown, ...words: unknown[]) => unknown;
-type Around = (call: () => unknown, self: unknown, words: unknown[]) => unknown;
 type Times = Map<string, number>;
 
 /** The methods that are timed. They overlap, so their times do not add up. */
@@ -32,15 +31,6 @@ const PHASES: readonly (readonly [label: string, owner: object, method: string])
   ["The CPU's share", HandOff.prototype, "share"],
   ["Waiting for it", Ring.prototype, "answers"],
 ];
-
-/** Sends a method's calls through `around`, until the result is disposed of. */
-function intercept(owner: object, method: string, around: Around): Disposable {
-  const original = Reflect.get(owner, method) as Method;
-  Reflect.set(owner, method, function (this: unknown, ...words: unknown[]) {
-    return around(() => original.apply(this, words), this, words);
-  });
-  return { [Symbol.dispose]: () => void Reflect.set(owner, method, original) };
-}
 
 const add = (times: Times, name: string, milliseconds: number): void =>
   void times.set(name, (times.get(name) ?? 0) + milliseconds);

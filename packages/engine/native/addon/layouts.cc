@@ -35,8 +35,8 @@ Napi::Object describeConstants(Napi::Env env) {
   SHARE(kMaxExperts), SHARE(kMaxUsed), SHARE(kMaxRoutes), SHARE(kMaxSpares);
   SHARE(kMaxSpareBuffers), SHARE(kWindowSplits), SHARE(kTileSide);
   SHARE(kTileBytes), SHARE(kFlashRows), SHARE(kFlashKeys), SHARE(kPreparedTokens);
-  SHARE(kStripRows), SHARE(kStripColumns), SHARE(kMaxTeamWarps), SHARE(kTileZeros),
-      SHARE(kTeamSumFloats), SHARE(kHyperWarps);
+  SHARE(kStripRows), SHARE(kStripColumns), SHARE(kMaxTeamWarps), SHARE(kTileZeros);
+  SHARE(kTeamSumFloats), SHARE(kHyperWarps), SHARE(kChooseThreads);
   SHARE(kPatchHeadWidth), SHARE(kIdentity), SHARE(kTanhGelu), SHARE(kExactGelu);
 #undef SHARE
   return all;

@@ -114,7 +114,7 @@ SHARED void multiplyBlocks(TileSums& sums, const TileWork& work, const Activatio
   __syncthreads();
 }
 
-using FloatPanel = Panel<kTileSide, kStepColumns / 8, false>;
+using FloatPanel = Panel<kTileSide, kStepColumns / 8>;
 
 /** Brings a run of a row of floats, as BF16. */
 template <class Format>

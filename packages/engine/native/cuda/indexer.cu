@@ -46,7 +46,6 @@ KERNEL(index_scores, AttentionLaunch, 128) {
   }
 }
 
-constexpr int kChooseThreads = 1024;
 constexpr int kDigitBits = 11;
 constexpr int kBins = 1 << kDigitBits;
 

@@ -45,6 +45,9 @@ struct NormLaunch {
 };
 REFLECT(NormLaunch, op, out);
 
+/** Of the block that chooses a token's blocks in indexer.cu. */
+constexpr int kChooseThreads = 1024;
+
 // Decode windows
 
 /** How a matrix is dealt out. Each `tokens` tokens have `blocks` blocks. */

@@ -82,10 +82,11 @@ SHARED uint4 loadTransposedPieces(const void* row) {
 
 /**
  * Rows of 16-byte chunks in shared memory, for `loadPieces`. Eight rows' chunks must lie in
- * different banks, so a row is either shuffled, or padded, which makes addresses cheaper.
+ * different banks, so a row is either shuffled or padded.
  */
-template <int kRows, int kChunks, bool kShuffles = kChunks % 8 == 0>
+template <int kRows, int kChunks>
 struct Panel {
+  static constexpr bool kShuffles = kChunks % 8 == 0;
   uint4 chunks[kRows][kShuffles ? kChunks : kChunks | 1];
 
   SHARED uint4* at(unsigned row, unsigned chunk) {

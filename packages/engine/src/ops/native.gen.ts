@@ -29,6 +29,7 @@ export const MAX_TEAM_WARPS = 8;
 export const TILE_ZEROS = 384;
 export const TEAM_SUM_FLOATS = 260;
 export const HYPER_WARPS = 10;
+export const CHOOSE_THREADS = 1024;
 export const PATCH_HEAD_WIDTH = 80;
 export const IDENTITY = 0;
 export const TANH_GELU = 1;

@@ -5,6 +5,7 @@ import { expect, onTestFinished, test } from "vitest";
 
 import { Gpu } from "../../src/backend/cuda/gpu.ts";
 import { pack } from "../../src/backend/structs.ts";
+import { CHOOSE_THREADS } from "../../src/ops/native.gen.ts";
 import { uniform } from "../../src/sampling/random.ts";
 import { hasCuda } from "./support.ts";
 
@@ -30,7 +31,7 @@ async function choose(scores: Float32Array): Promise<number[]> {
     kernel: "indexer/index_choose",
     args: only({ op, scores: given.memory, chosen: chosen.memory, maxBlocks: scores.length }),
     grid: [1],
-    threads: 1024,
+    threads: CHOOSE_THREADS,
   });
   gpu.stream.copy(chosen.host, chosen.memory);
   await gpu.stream.synchronize();

@@ -1,7 +1,7 @@
 // The launches of attention: fill the caches, choose blocks, attend, join the splits.
 
 import { alignUp, type Arena } from "../../ops/memory.ts";
-import { KV_F32, MAX_WINDOW, WINDOW_SPLITS } from "../../ops/native.gen.ts";
+import { CHOOSE_THREADS, KV_F32, MAX_WINDOW, WINDOW_SPLITS } from "../../ops/native.gen.ts";
 import type { Operations } from "../../ops/operations.ts";
 import type { Activations } from "./activations.ts";
 import { flash } from "./flash.ts";
@@ -77,7 +77,7 @@ export function attention(
       const groups = count <= MAX_WINDOW ? count : Math.ceil(count / 32);
       const blocks = Math.min(Math.ceil(maxBlocks / 64), Math.max(32, Math.ceil(512 / groups)));
       launch("indexer/index_scores", [blocks, groups], 128);
-      launch("indexer/index_choose", [count], 1024);
+      launch("indexer/index_choose", [count], CHOOSE_THREADS);
     }
     launch(`attention/attention_${width}`, [count, kvHeads, splits], 32, 32 * width);
     const entries = count * heads * width;

@@ -8,7 +8,7 @@ import { bytesOf, SHARED_BYTES } from "./tiling.ts";
 
 type HyperMix = Operations["HyperMix"];
 
-/** The kernels' own arrays take up to 8 KB. */
+/** These kernels' own arrays take up to 9 KB, which is 2 KB more than SHARED_BYTES leaves. */
 const ROOM_BYTES = SHARED_BYTES - 2 * 1024;
 
 /** PaddedRows. */
