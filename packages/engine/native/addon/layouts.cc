@@ -34,7 +34,8 @@ Napi::Object describeConstants(Napi::Env env) {
   SHARE(kKvF32), SHARE(kKvF16), SHARE(kKv8), SHARE(kBuckets), SHARE(kBucketDepth), SHARE(kGroup);
   SHARE(kMaxExperts), SHARE(kMaxUsed), SHARE(kMaxRoutes), SHARE(kMaxSpares);
   SHARE(kMaxSpareBuffers), SHARE(kWindowSplits), SHARE(kTileSide);
-  SHARE(kTileBytes), SHARE(kFlashRows), SHARE(kFlashKeys), SHARE(kPreparedTokens);
+  SHARE(kGemmBytes), SHARE(kTileBytes), SHARE(kFlashRows), SHARE(kFlashKeys),
+      SHARE(kPreparedTokens);
   SHARE(kStripRows), SHARE(kStripColumns), SHARE(kMaxTeamWarps), SHARE(kTileZeros);
   SHARE(kTeamSumFloats), SHARE(kHyperWarps), SHARE(kChooseThreads);
   SHARE(kPatchHeadWidth), SHARE(kIdentity), SHARE(kTanhGelu), SHARE(kExactGelu);

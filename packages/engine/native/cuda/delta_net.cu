@@ -2,6 +2,7 @@
 // before and after the recurrence run over all tokens at once. The recurrence itself goes token by
 // token, so its result cannot depend on where a chunk ends.
 
+#include "delta_state.cuh"
 #include "rounding.cuh"
 
 namespace moraine {
@@ -47,11 +48,6 @@ SHARED void convolve(float* out, const DeltaNetArgs& op, int unit, Product produ
   if (active) store4(out + 4 * laneId(), value);
 }
 
-struct Rates {
-  float decay;
-  float beta;
-};
-
 SHARED Rates ratesOf(const DeltaNetArgs& op, int token, int head) {
   const RatePlaces at = ratePlaces(op, token, head);
   return {exactExp(op.a[head] * softplus(*at.alpha + op.dt_bias[head])), sigmoid(*at.beta)};
@@ -72,68 +68,6 @@ SHARED float4 finishHead(const float* read, int width, float epsilon, Gate gate)
                o = 4 * laneId() < width ? load4(read + i) * rsqrtf(width) : float4{};
   return o * rsqrtf(laneSum(dot4(o, o)) / width + epsilon) * factors;
 }
-
-/** A thread's share of a head's state, [value, key]: 16 keys of two values. */
-template <int kWidth>
-struct StateTile {
-  const DeltaNetArgs& op;
-  const Place place;  // of the sequence's first token
-  const int head;
-  const int thread;  // among the head's width² / 32
-  static constexpr int kLanes = kWidth / 16;
-  const int value = thread / kLanes * 2;
-  float4 entries[2][4];
-
-  SHARED int key(int i) const { return 4 * (thread % kLanes + kLanes * i); }
-  SHARED bool leads() const { return thread % kLanes == 0; }
-  SHARED float4* stored(int i) const {
-    float* row = rowOf(ownState(op.state, place), head * kWidth + value + i / 4, kWidth);
-    return reinterpret_cast<float4*>(row + key(i % 4));
-  }
-  SHARED float* kept(int token) const {
-    return rowOf(ownState(op.kept, place), head * kMaxWindow + token, 2 * kWidth + 4);
-  }
-
-  /** Loads the state, and applies the updates that the last window left pending. */
-  SHARED void load() {
-    UNROLL for (int i = 0; i < 8; ++i) entries[i / 4][i % 4] = __ldcs(stored(i));
-    for (int token = 0; token < place.pending; ++token) {
-      const float* k = kept(token);
-      update(k, k[2 * kWidth], {k[kWidth + value], k[kWidth + value + 1]});
-    }
-  }
-
-  SHARED void store() const {
-    UNROLL for (int i = 0; i < 8; ++i) __stcs(stored(i), entries[i / 4][i % 4]);
-  }
-
-  /** Sᵀx at this thread's two values. */
-  SHARED float2 read(const float* x) const {
-    float sums[2][2] = {};
-    UNROLL for (int i = 0; i < 8; ++i) {
-      float& sum = sums[i / 4][i % 2];
-      sum = dot4(entries[i / 4][i % 4], load4(x + key(i % 4)), sum);
-    }
-    return {laneSum(sums[0][0] + sums[0][1], kLanes), laneSum(sums[1][0] + sums[1][1], kLanes)};
-  }
-
-  SHARED void update(const float* k, float decay, float2 correction) {
-    UNROLL for (int i = 0; i < 4; ++i) {
-      const float4 keys = load4(k + key(i));
-      entries[0][i] = fma4(keys, correction.x, entries[0][i] * decay);
-      entries[1][i] = fma4(keys, correction.y, entries[1][i] * decay);
-    }
-  }
-
-  /** One step of the recurrence, for this thread's pair `v`. Returns its correction. */
-  SHARED float2 advance(const float* k, const float* v, Rates rates) {
-    const float2 known = read(k);
-    const float2 correction{rates.beta * fmaf(-rates.decay, known.x, v[0]),
-                            rates.beta * fmaf(-rates.decay, known.y, v[1])};
-    update(k, rates.decay, correction);
-    return correction;
-  }
-};
 
 /** What the convolution of a head's q, k and v needs from before the window, in shared memory. */
 template <int kWidth>
@@ -193,7 +127,7 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
     const float* constants = threadIdx.x == 0 ? a.norm : threadIdx.x == 1 ? a.a : a.dt_bias;
     prefetch(constants, 4 * (threadIdx.x == 0 ? kWidth : a.heads));
   }
-  StateTile<kWidth> state{a, place, head, static_cast<int>(threadIdx.x)};
+  StateTile<kWidth, 2> state(a, place, head, threadIdx.x);
   state.load();
   state.store();
   awaitCopyGroups<0>();
@@ -216,11 +150,11 @@ SHARED void window(const DeltaNetArgs& a, const Activations& out) {
 #pragma unroll 1
   for (int token = 0; token < tokens; ++token) {
     const auto& [q, k, v, gate] = mixed[token];
-    const float2 correction = state.advance(k, v + state.value, rates[token]);
-    const float2 output = state.read(q);
+    const float correction = state.advance(k, v[state.value], rates[token]);
+    const float output = state.read(q);
     if (state.leads()) {
-      *reinterpret_cast<float2*>(state.kept(token) + kWidth + state.value) = correction;
-      *reinterpret_cast<float2*>(outputs[token] + state.value) = output;
+      state.kept(token)[kWidth + state.value] = correction;
+      outputs[token][state.value] = output;
     }
   }
   __syncthreads();
@@ -272,7 +206,8 @@ KERNEL(delta_prepare, DeltaPrefillLaunch, 256) {
   }
 }
 
-constexpr int kScanTokens = 16;
+/** Few enough that five blocks fit on a multiprocessor with 100 KB. */
+constexpr int kScanTokens = 8;
 constexpr int kScanValues = 32;
 
 /** What a block of the scan needs of one token. */
@@ -283,8 +218,8 @@ struct alignas(16) ScanInput {
   Rates rates;
 };
 
-/** out = Sᵀq. Grid: (heads, groups of 32 values), of `width` threads: values do not interact. */
-template <int kWidth>
+/** out = Sᵀq. Grid: (heads, groups of 32 values), since values do not interact. */
+template <int kWidth, int kValues>
 SHARED void scan(const DeltaPrefillLaunch& a) {
   __shared__ ScanInput inputs[2][kScanTokens];
   awaitInputs();
@@ -307,22 +242,23 @@ SHARED void scan(const DeltaPrefillLaunch& a) {
     closeCopyGroup();
   };
   load(0);
-  StateTile<kWidth> state{op, *op.places, head,
-                          static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x)};
+  StateTile<kWidth, kValues> state(op, *op.places, head, blockIdx.y * blockDim.x + threadIdx.x);
   state.load();
+  const int stride = op.heads * kWidth;
+  float* out = op.out + head * kWidth + state.value;
   for (int first = 0; first < op.tokens; first += kScanTokens) {
     awaitCopyGroups<0>();
     load(first + kScanTokens);
     const auto step = [&](int i) {
       const ScanInput& input = inputs[first / kScanTokens % 2][i];
-      state.advance(input.k, input.v + state.value - first_value, input.rates);
-      const float2 output = state.read(input.q);
-      float* out = rowOf(op.out, (first + i) * op.heads + head, kWidth) + state.value;
-      if (state.leads()) *reinterpret_cast<float2*>(out) = output;
+      state.advance(input.k, input.v[state.value - first_value], input.rates);
+      const float output = state.read(input.q);
+      if (state.leads()) *out = output;
+      out += stride;
     };
     if (first + kScanTokens <= op.tokens) {
       // With no branch between the steps, one's output is summed while the next begins.
-#pragma unroll 8
+#pragma unroll 4
       for (int i = 0; i < kScanTokens; ++i) step(i);
     } else {
       for (int i = 0; first + i < op.tokens; ++i) step(i);
@@ -334,9 +270,9 @@ SHARED void scan(const DeltaPrefillLaunch& a) {
 KERNEL(delta_window_32, DeltaWindowLaunch, 32, 2) { window<32>(a.op, a.out); }
 KERNEL(delta_window_64, DeltaWindowLaunch, 128, 2) { window<64>(a.op, a.out); }
 KERNEL(delta_window_128, DeltaWindowLaunch, 512, 2) { window<128>(a.op, a.out); }
-KERNEL(delta_scan_32, DeltaPrefillLaunch, 32) { scan<32>(a); }
-KERNEL(delta_scan_64, DeltaPrefillLaunch, 64) { scan<64>(a); }
-KERNEL(delta_scan_128, DeltaPrefillLaunch, 128) { scan<128>(a); }
+KERNEL(delta_scan_32, DeltaPrefillLaunch, 32) { scan<32, 2>(a); }
+KERNEL(delta_scan_64, DeltaPrefillLaunch, 32) { scan<64, 4>(a); }
+KERNEL(delta_scan_128, DeltaPrefillLaunch, 64) { scan<128, 4>(a); }
 
 /** Norms and gates `out` in place. Grid: tokens; the warps share out the heads. */
 KERNEL(delta_finish, DeltaPrefillLaunch, 512) {

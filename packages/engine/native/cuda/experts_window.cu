@@ -1,25 +1,28 @@
 // The experts of a decode window; routed ones bit for bit as the CPU computes them (exact.h).
-// Grid: the blocks of each token's shared expert, then those of each route. Fetched rows go
-// on from shared memory to their spare slot. So hits, fetches and the shared expert all run in the
-// same two launches.
+// Grid: the blocks of the shared expert, then those of the routes. Fetched rows go on from shared
+// memory to their spare slot. So hits, fetches and the shared expert all run in the same two
+// launches.
 
 #include "expert_rows.cuh"
 
 namespace moraine {
 
-/** A block's route, and its number among that route's blocks. */
+/**
+ * A block's route, and its number among that route's blocks. The routes take turns, so that on a
+ * card with room for few blocks the link works all the while.
+ */
 struct Work {
   const ExpertsWindowLaunch& a;
   bool is_shared;
   int route;
   int number;
 
-  SHARED Work(const ExpertsWindowLaunch& launch, unsigned shared_blocks, unsigned routed_blocks)
+  SHARED Work(const ExpertsWindowLaunch& launch, unsigned shared_blocks)
       : a(launch), is_shared(blockIdx.x < a.op.tokens * shared_blocks) {
     const unsigned block = blockIdx.x - (is_shared ? 0 : a.op.tokens * shared_blocks);
-    const unsigned blocks = is_shared ? shared_blocks : routed_blocks;
-    route = block / blocks + (is_shared ? a.op.tokens * a.op.used : 0);
-    number = block % blocks;
+    const unsigned routes = a.op.tokens * (is_shared ? 1 : a.op.used);
+    route = block % routes + (is_shared ? a.op.tokens * a.op.used : 0);
+    number = block / routes;
   }
 
   SHARED const TiledExpert& expert() const { return is_shared ? a.shared : a.routed; }
@@ -43,7 +46,7 @@ struct Work {
  * x is two kernels old, so it is staged during the routing, and the shared expert does not wait.
  */
 KERNEL(experts_up, ExpertsWindowLaunch, kMostThreads, 4) {
-  const Work work(a, a.shared.up.blocks, a.routed.up.blocks);
+  const Work work(a, a.shared.up.blocks);
   HiddenRows rows(work.expert(), work.number);
   rows.stage(a.x, work.token(work.route));
   if (!work.is_shared) awaitPreviousKernel();
@@ -62,7 +65,7 @@ KERNEL(experts_up, ExpertsWindowLaunch, kMostThreads, 4) {
 
 /** outputs[route] = down · hidden[route]. The plan is two kernels old, so rows load early. */
 KERNEL(experts_down, ExpertsWindowLaunch, kMostThreads, 4) {
-  const Work work(a, a.shared.down.blocks, a.routed.down.blocks);
+  const Work work(a, a.shared.down.blocks);
   const RouteJob job = work.job();
   if (!work.is_shared && !job.source) {
     // Some block has to wait, or this kernel could end before the previous one.

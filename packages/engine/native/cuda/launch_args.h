@@ -167,8 +167,10 @@ struct GemmArgs {
 };
 REFLECT(GemmArgs, x, matrices, outs, tokens);
 
-/** The rows and the tokens of a tile in block_product.cuh, and the shared memory that it takes. */
+/** The rows and the tokens of a tile. */
 constexpr int kTileSide = 128;
+/** The shared memory that one takes in gemm_tile.cuh, and in block_product.cuh. */
+constexpr int kGemmBytes = 96 * 1024;
 constexpr int kTileBytes = 49 * 1024;
 
 struct ProjectPrefillLaunch {
@@ -191,9 +193,9 @@ struct HyperPrefillLaunch {
   const float* low;       // [streams, tokens, down.rows]: each stream's part of the sum
   const float* injected;  // the same for inject
   uint16_t* activated;    // [tokens, down.rows], BF16
-  const float* gates;     // [tokens, streams, width]
+  Activations out;
 };
-REFLECT(HyperPrefillLaunch, op, normed, low, injected, activated, gates);
+REFLECT(HyperPrefillLaunch, op, normed, low, injected, activated, out);
 
 /** Some routes to one expert: `count` entries of `order`, from `first`. */
 struct ExpertTile {

@@ -201,11 +201,12 @@ SHARED void storeBf16(uint16_t* p, float4 v) {
   *reinterpret_cast<uint2*>(p) = {packBf16(v.x, v.y), packBf16(v.z, v.w)};
 }
 
-SHARED float4 loadBf16(const uint16_t* p) {
-  const uint2 pairs = *reinterpret_cast<const uint2*>(p);
+SHARED float4 unpackBf16(uint2 pairs) {
   return {floatFromBits(pairs.x << 16), floatFromBits(pairs.x & 0xffff0000),
           floatFromBits(pairs.y << 16), floatFromBits(pairs.y & 0xffff0000)};
 }
+
+SHARED float4 loadBf16(const uint16_t* p) { return unpackBf16(*reinterpret_cast<const uint2*>(p)); }
 
 /** 1 / sqrt(mean(x²) + epsilon), by the whole block. */
 SHARED float inverseRms(const float* x, int width, float epsilon) {

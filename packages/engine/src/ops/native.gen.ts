@@ -19,6 +19,7 @@ export const MAX_SPARES = 512;
 export const MAX_SPARE_BUFFERS = 256;
 export const WINDOW_SPLITS = 64;
 export const TILE_SIDE = 128;
+export const GEMM_BYTES = 98304;
 export const TILE_BYTES = 50176;
 export const FLASH_ROWS = 128;
 export const FLASH_KEYS = 32;
@@ -286,7 +287,7 @@ export interface Structs {
     readonly low: Pointer | null;
     readonly injected: Pointer | null;
     readonly activated: Pointer | null;
-    readonly gates: Pointer | null;
+    readonly out: Structs["Activations"] | null;
   };
   HyperWindowLaunch: {
     readonly op: Structs["HyperMixArgs"] | null;

@@ -81,12 +81,11 @@ export class Prefill {
     const { machine } = this;
     const { passes, supply } = machine;
     const recording = passes.recordPrefill(pass);
-    await paced(recording.work);
     const { scratch } = recording.recorder;
     await machine.withFiles(async () => {
       passes.inputs.writePlaces(next, recording.starts);
       const gathering = passes.inputs.gather(machine, next);
-      const taking = this.scratch(scratch.bytes);
+      const taking = paced(recording.work).then(() => this.scratch(scratch.bytes));
       await Promise.allSettled([gathering, taking]); // neither may go on after the other's failure
       await gathering;
       scratch.bind(await taking);

@@ -62,7 +62,30 @@ class Pace {
   }
 }
 
+/** A number that is corrected in steps, by whether it has just proved too low or too high. */
+export class Guess {
+  constructor(
+    public value: number,
+    private readonly steps: Readonly<Record<"up" | "down" | "least" | "most", number>>,
+  ) {
+    this.scale(1);
+  }
+
+  correct(wasTooLow: boolean): void {
+    this.scale(wasTooLow ? this.steps.up : this.steps.down);
+  }
+
+  private scale(factor: number): void {
+    this.value = Math.max(this.steps.least, Math.min(this.value * factor, this.steps.most));
+  }
+}
+
 export class Rates {
+  /**
+   * What the CPU's share of a chunk is multiplied by. The paces leave out the GPU's own work and the
+   * threads' start. A late CPU holds up everything, so this falls faster than it rises.
+   */
+  readonly chunkShare = new Guess(1, { up: 1.05, down: 0.87, least: 0.25, most: 4 });
   readonly link: Pace;
   readonly disk = new Pace(1 / FIRST_DISK_RATE);
   private readonly cpu: Pace;

@@ -14,30 +14,33 @@ import type {
   Tiles,
 } from "../backend/cuda/expert-feed.ts";
 import type { ExpertBank } from "../ops/operations.ts";
-import { sum } from "../sizes.ts";
 import type { HandOff } from "./hand-off.ts";
-import { type Rates, splitExperts } from "./rates.ts";
+import { ObservedRoutes } from "./observed-routes.ts";
+import { Guess, type Rates, splitExperts } from "./rates.ts";
 import { Schedule } from "./schedule.ts";
 
 /** A first guess: the link moves one expert while a layer's dense part takes so many tokens. */
 const TOKENS_PER_EXPERT = 12;
-/** By this factor the guess changes from one layer to the next. */
-const AHEAD_STEP = 1.15;
+/** An idle link is worse than one that brings an expert which may not be needed. */
+const AHEAD_STEPS = { up: 1.15, down: 0.93, least: 1 };
 /** With so many routes to an expert on average, nearly every expert has one. */
 const ROUTES_THAT_NEED_ALL = 32;
-/** How many of a pass's last tokens choose what the slots hold. */
-const OBSERVED_TOKENS = 48;
 
 /** The link's stream and its events, which last from pass to pass. */
 export class RingLink {
   readonly stream: CudaStream;
+  /** These three are recorded on the GPU's own stream, in each layer. */
   readonly routesReady: DeviceEvent;
+  readonly inputsReady: DeviceEvent;
+  readonly expertsDone: DeviceEvent;
   readonly timers: readonly DeviceEvent[];
   private readonly events: Record<"filled" | "read", DeviceEvent>[] = [];
 
   constructor(private readonly device: CudaDevice) {
     this.stream = device.createStream();
-    this.routesReady = device.createEvent();
+    [this.routesReady, this.inputsReady, this.expertsDone] = [0, 1, 2].map(() =>
+      device.createEvent(),
+    );
     this.timers = [0, 1].map(() => device.createEvent({ timing: true }));
   }
 
@@ -69,6 +72,17 @@ interface Batch {
   cancel(): void;
   /** Resolves when its copies are queued, with the segment's `filled` behind them. */
   readonly queued: Promise<void>;
+  hasArrived(): boolean;
+}
+
+/** Where a layer's experts are. That stays so while the pass's window is open. */
+interface Places {
+  /** Each expert's address, or 0. */
+  readonly slots: Float64Array;
+  readonly device: number[];
+  /** Those that are not on their way yet. */
+  readonly host: number[];
+  readonly source: number[];
 }
 
 export class Ring implements ExpertFeed {
@@ -78,26 +92,24 @@ export class Ring implements ExpertFeed {
   private nextSegment = 0;
   /** The current layer's, in the order in which they are read. */
   private batches: Batch[] = [];
+  private places?: Places;
   private sharing = Promise.resolve(0);
   private timedBytes = 0;
   /** How many experts the link can carry before a layer's routes are known. */
-  private ahead: number;
-  /** If they are there by then, the link has idled. */
-  private aheadFilled?: DeviceEvent;
-  /** Each block's routes, and for each of the last tokens the blocks that it used. */
-  private readonly totals: Float64Array;
-  private readonly recent: number[][];
+  private readonly ahead: Guess;
+  /** The last of them. If it is there by then, the link has idled. */
+  private lastAhead?: Batch;
+  private readonly observed: ObservedRoutes;
 
   constructor(
     private readonly parts: RingParts,
     private readonly window: CacheWindow,
     private readonly request: FeedRequest,
   ) {
+    const most = request.ring.segments * request.ring.segmentExperts;
     this.canShare = parts.handOff !== undefined;
-    this.totals = new Float64Array(parts.cache.hostTable.bytes / 8);
-    const length = Math.min(request.chunks[request.chunks.length - 1], OBSERVED_TOKENS);
-    this.recent = Array.from({ length }, () => []);
-    this.ahead = request.chunks[0] / TOKENS_PER_EXPERT;
+    this.observed = new ObservedRoutes(parts.cache, request);
+    this.ahead = new Guess(request.chunks[0] / TOKENS_PER_EXPERT, { ...AHEAD_STEPS, most });
     this.sendAhead();
   }
 
@@ -105,85 +117,98 @@ export class Ring implements ExpertFeed {
     this.parts.stream.record(this.parts.link.routesReady);
   }
 
+  sentInputs(): void {
+    this.parts.stream.record(this.parts.link.inputsReady);
+  }
+
   async schedule(shares: boolean): Promise<AsyncIterable<Tiles>> {
     const { link, buffers } = this.parts;
-    const bank = this.request.banks[this.bankIndex];
+    const { banks, chunks } = this.request;
+    const bank = banks[this.bankIndex];
     await link.routesReady.synchronize();
-    const schedule = new Schedule(bank, this.request.chunks[this.chunkIndex], buffers);
-    const sent = new Set(this.batches.flatMap(({ experts }) => experts));
-    const tiers = this.byTier(bank, (expert) => schedule.countOf(expert) > 0 && !sent.has(expert));
-    const streamed = shares ? this.shareOut(bank, schedule, tiers.host) : tiers.host;
-    if (this.aheadFilled) this.ahead *= this.aheadFilled.done ? AHEAD_STEP : 1 / AHEAD_STEP;
-    this.ship(bank, streamed);
-    this.ship(bank, tiers.source);
+    const schedule = new Schedule(bank, chunks[this.chunkIndex], buffers);
+    const { slots, ...tiers } = this.places!;
+    const [device, host, source] = [tiers.device, tiers.host, tiers.source].map((experts) =>
+      experts.filter((expert) => schedule.countOf(expert) > 0),
+    );
+    this.ship(bank, shares ? this.shareOut(bank, schedule, host) : host);
+    this.ship(bank, source);
+    if (this.lastAhead) this.ahead.correct(this.lastAhead.hasArrived());
     // The free segments start to fill before the sort takes its time.
     await setImmediate();
 
     schedule.sortRoutes();
-    const inSlots = schedule.addTiles(
-      tiers.device,
-      tiers.device.map((e) => this.slotOf(bank, e)),
-    );
+    const inSlots = schedule.addTiles(device, (i) => slots[device[i]]);
     const inRing = this.batches.map(({ experts, segment }) =>
-      schedule.addTiles(
-        experts,
-        experts.map((_, i) => this.placeIn(segment, i).address),
-      ),
+      schedule.addTiles(experts, (i) => this.placeIn(segment, i).address),
     );
-    this.observe(bank, schedule);
+    this.observed.add(bank, schedule, this.chunkIndex === chunks.length - 1);
     return this.deliver(inSlots, inRing);
   }
 
-  answers(): Promise<number> {
-    const { sharing } = this;
+  async answers(): Promise<number> {
+    const { link, rates } = this.parts;
+    const count = await this.sharing;
     this.sharing = Promise.resolve(0);
-    return sharing;
+    if (count > 0) rates.chunkShare.correct(!link.expertsDone.done);
+    return count;
   }
 
   /** Waits until nothing reads the cache or writes the ring, also after a failure. */
   async end(): Promise<void> {
-    const { cache, link, rates } = this.parts;
+    const { link, rates } = this.parts;
     for (const batch of this.batches) batch.cancel();
     await Promise.allSettled([this.sharing, ...this.batches.map(({ queued }) => queued)]);
     await link.stream.synchronize();
     const [start, end] = link.timers;
     if (this.timedBytes > 0) rates.link.add(this.timedBytes, 1000 * end.millisecondsSince(start));
-    cache.observeTotals(this.totals, sum(this.request.chunks));
-    cache.observe(this.recent.flat(), this.recent.length);
+    this.observed.report();
   }
 
+  /**
+   * A small launch leaves much of the card idle, so a batch takes along those after it that have
+   * arrived. It stops at half of the ring, so that the link has the other half meanwhile.
+   */
   private async *deliver(inSlots: Tiles, inRing: readonly Tiles[]): AsyncGenerator<Tiles> {
-    const [{ stream, link }, { chunks, ring }] = [this.parts, this.request];
+    const [{ stream, link }, { chunks, ring }, { batches }] = [this.parts, this.request, this];
     const isLast = ++this.chunkIndex === chunks.length;
-    if (inSlots.count > 0) yield inSlots;
-    for (const [i, { segment, queued }] of this.batches.entries()) {
-      await queued;
-      stream.wait(link.eventsOf(segment).filled);
-      if (inRing[i].count > 0) yield inRing[i];
-      if (isLast) stream.record(link.eventsOf(segment).read);
-      this.batches.at(i + ring.segments)?.release();
+    for (let first = 0, end = 0, tiles = inSlots; ; first = end++) {
+      if (end > first) {
+        await batches[first].queued;
+        stream.wait(link.eventsOf(batches[first].segment).filled);
+        tiles = inRing[first];
+      }
+      let { count } = tiles;
+      while (2 * (end - first) < ring.segments && batches.at(end)?.hasArrived()) {
+        count += inRing[end++].count;
+      }
+      if (count > 0) yield { offset: tiles.offset, count };
+      for (let i = first; isLast && i < end; i++) {
+        stream.record(link.eventsOf(batches[i].segment).read);
+        batches.at(i + ring.segments)?.release();
+      }
+      if (end === batches.length) break;
     }
+    stream.record(link.expertsDone);
     if (!isLast) return;
     [this.bankIndex, this.chunkIndex, this.batches] = [this.bankIndex + 1, 0, []];
     this.sendAhead();
   }
 
   private sendAhead(): void {
-    const { banks, chunks, ring } = this.request;
+    const { banks, chunks } = this.request;
     const bank = banks.at(this.bankIndex);
     if (!bank) return;
-    const { host, source } = this.byTier(bank, () => true);
-    if (chunks.length > 1) return this.ship(bank, [...host, ...source]);
-    const scoreOf = (expert: number) => this.parts.cache.score(bank.firstBlock + expert);
-    const ranked = host.map((expert) => [expert, scoreOf(expert)]).sort((a, b) => b[1] - a[1]);
-    this.ahead = Math.max(1, Math.min(this.ahead, ring.segments * ring.segmentExperts));
-    this.ship(
-      bank,
-      ranked.slice(0, this.ahead).map(([expert]) => expert),
-    );
-    const last = this.batches.at(-1);
-    this.aheadFilled = last && this.parts.link.eventsOf(last.segment).filled;
-    if (chunks[0] * bank.used >= ROUTES_THAT_NEED_ALL * bank.experts) this.ship(bank, source);
+    const { host, source } = (this.places = this.locate(bank));
+    if (chunks.length > 1) return this.ship(bank, [...host.splice(0), ...source.splice(0)]);
+    const scores = new Float64Array(bank.experts);
+    for (const expert of host) scores[expert] = this.parts.cache.score(bank.firstBlock + expert);
+    host.sort((a, b) => scores[b] - scores[a]);
+    this.ship(bank, host.splice(0, this.ahead.value));
+    this.lastAhead = this.batches.at(-1);
+    if (chunks[0] * bank.used >= ROUTES_THAT_NEED_ALL * bank.experts) {
+      this.ship(bank, source.splice(0));
+    }
   }
 
   /**
@@ -191,13 +216,17 @@ export class Ring implements ExpertFeed {
    * link's is the same for every expert.
    */
   private shareOut(bank: ExpertBank, schedule: Schedule, inRam: number[]): number[] {
-    const { handOff, rates } = this.parts;
+    const { handOff, link, rates } = this.parts;
     if (!handOff) return inRam;
     inRam.sort((a, b) => schedule.countOf(a) - schedule.countOf(b));
     const counts = inRam.map((expert) => schedule.countOf(expert));
-    const own = inRam.splice(0, splitExperts(counts, rates.readsPerFetch));
-    if (own.length === 0) rates.noteCpu({ requests: 0, experts: 0, routes: 0 }, 0);
-    else (this.sharing = handOff.share(bank, schedule, own)).catch(() => {}); // `answers` throws it
+    const own = inRam.splice(0, splitExperts(counts, rates.readsPerFetch * rates.chunkShare.value));
+    if (own.length === 0) {
+      rates.noteCpu({ requests: 0, experts: 0, routes: 0 }, 0);
+    } else {
+      this.sharing = link.inputsReady.synchronize().then(() => handOff.share(bank, schedule, own));
+      this.sharing.catch(() => {}); // `answers` throws it
+    }
     return inRam;
   }
 
@@ -219,6 +248,7 @@ export class Ring implements ExpertFeed {
     const isTimed = this.timedBytes === 0 && experts.length >= 16 && blocks.every(isInRam);
     if (isTimed) this.timedBytes = experts.length * bank.blockBytes;
 
+    let isQueued = false;
     let open!: { resolve: () => void; reject: (reason: Error) => void };
     const released = new Promise<void>((resolve, reject) => (open = { resolve, reject }));
     const ready = Promise.all([released, this.batches.at(-1)?.queued]).then(() => {
@@ -228,40 +258,22 @@ export class Ring implements ExpertFeed {
     const queued = this.window.ship(blocks, targets, link.stream, ready).then(() => {
       link.stream.record(filled);
       if (isTimed) link.stream.record(link.timers[1]);
+      isQueued = true;
     });
     queued.catch(() => void (isTimed && (this.timedBytes = 0))); // `deliver` throws it
     const cancel = () => open.reject(new Error("the pass has ended"));
-    return { experts, segment, queued, release: open.resolve, cancel };
+    const hasArrived = () => isQueued && filled.done;
+    return { experts, segment, queued, release: open.resolve, cancel, hasArrived };
   }
 
-  private observe(bank: ExpertBank, schedule: Schedule): void {
-    for (let expert = 0; expert < bank.experts; expert++) {
-      this.totals[bank.firstBlock + expert] += schedule.countOf(expert);
+  private locate({ experts, firstBlock }: ExpertBank): Places {
+    const places: Places = { slots: new Float64Array(experts), device: [], host: [], source: [] };
+    for (let expert = 0; expert < experts; expert++) {
+      const place = this.parts.cache.locate(firstBlock + expert);
+      places[place.tier].push(expert);
+      if (place.tier === "device") places.slots[expert] = place.memory.address;
     }
-    if (this.chunkIndex < this.request.chunks.length - 1) return;
-    const { routes } = schedule;
-    this.recent.forEach((blocks, i) => {
-      const end = routes.length - (this.recent.length - 1 - i) * bank.used;
-      for (let at = end - bank.used; at < end; at++) blocks.push(bank.firstBlock + routes[at]);
-    });
-  }
-
-  private byTier(bank: ExpertBank, wanted: (expert: number) => boolean) {
-    const tiers: Record<"device" | "host" | "source", number[]> = {
-      device: [],
-      host: [],
-      source: [],
-    };
-    for (let expert = 0; expert < bank.experts; expert++) {
-      if (wanted(expert))
-        tiers[this.parts.cache.locate(bank.firstBlock + expert).tier].push(expert);
-    }
-    return tiers;
-  }
-
-  private slotOf(bank: ExpertBank, expert: number): number {
-    const place = this.parts.cache.locate(bank.firstBlock + expert);
-    return place.tier === "device" ? place.memory.address : 0;
+    return places;
   }
 
   private placeIn(segment: number, index: number) {

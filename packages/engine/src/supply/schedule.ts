@@ -44,20 +44,21 @@ export class Schedule {
       next[expert] = count;
       count += this.countOf(expert);
     }
-    this.routes.forEach((expert, route) => {
+    for (let route = 0, { routes } = this; route < routes.length; route++) {
+      const expert = routes[route];
       if (next[expert] >= 0) misses.set([expert, route], 2 * next[expert]++);
-    });
+    }
     return count;
   }
 
-  /** For experts that kernels find at `addresses`. */
-  addTiles(experts: readonly number[], addresses: readonly number[]): Tiles {
+  /** Kernels find `experts[i]` at `addressOf(i)`. */
+  addTiles(experts: readonly number[], addressOf: (i: number) => number): Tiles {
     const { starts, words, end: offset } = this;
     const tileBytes = sizeOf("ExpertTile");
     const view = new DataView(words.buffer, words.byteOffset);
     experts.forEach((expert, i) => {
       for (let first = starts[expert]; first < starts[expert + 1]; first += TILE_SIDE) {
-        setUint64(view, this.end, addresses[i]);
+        setUint64(view, this.end, addressOf(i));
         view.setInt32(this.end + 8, first, true);
         view.setInt32(this.end + 12, Math.min(TILE_SIDE, starts[expert + 1] - first), true);
         this.end += tileBytes;

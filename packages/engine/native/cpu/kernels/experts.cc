@@ -46,8 +46,12 @@ class Layer {
     const int count = order.size(), hidden = shape_.gate.rows;
     const Scratch::Frame frame(scratch);
     const bool alike = shape_.gate.format == shape_.up.format;
-    const uint8_t* gate_inputs = prepareAll(shape_.gate, x, tokens_);
-    const uint8_t* up_inputs = alike ? gate_inputs : prepareAll(shape_.up, x, tokens_);
+    // The CPU's share of a chunk has few of its tokens.
+    bool* routed = scratch.take<bool>(tokens_);
+    std::fill_n(routed, tokens_, false);
+    for (const int route : order) routed[route / used_] = true;
+    const uint8_t* gate_inputs = prepareRows(shape_.gate, x, tokens_, routed);
+    const uint8_t* up_inputs = alike ? gate_inputs : prepareRows(shape_.up, x, tokens_, routed);
     float* hiddens = scratch.take<float>(count, hidden);
     float* ups = scratch.take<float>(count, hidden);
     const std::span<Use> uses = scratch.list<Use>(count), up_uses = scratch.list<Use>(count);
@@ -64,7 +68,7 @@ class Layer {
       activate(group.expert, rows, of(uses, group), of(up_uses, group), sums_);
     });
 
-    const uint8_t* down_inputs = prepareAll(shape_.down, hiddens, count);
+    const uint8_t* down_inputs = prepareRows(shape_.down, hiddens, count);
     for (int i = 0; i < count; ++i) {
       uses[i] = {rowOf(down_inputs, i, inputBytes(shape_.down)), outputOf(i)};
     }
@@ -82,9 +86,11 @@ class Layer {
   }
 
  private:
-  const uint8_t* prepareAll(const Matrix& matrix, const float* x, int count) {
+  const uint8_t* prepareRows(const Matrix& matrix, const float* x, int count,
+                             const bool* wanted = nullptr) {
     uint8_t* inputs = team_.scratch().take<uint8_t>(count, inputBytes(matrix));
     team_.each(count, matrix.columns, [&](int i, Scratch&) {
+      if (wanted && !wanted[i]) return;
       prepare(matrix, rowOf(x, i, matrix.columns), rowOf(inputs, i, inputBytes(matrix)));
     });
     return inputs;

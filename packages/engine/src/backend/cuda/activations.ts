@@ -22,10 +22,26 @@ export function floatsOnly(values: Tensor): Activations {
  * A tensor with room for an 8-bit copy, which the kernel that writes it fills. A width that is not
  * whole groups gets none, since no quantised matrix has such rows.
  */
-export function withRoundedCopy(values: Tensor, scratch: Arena): Activations {
+function withRoundedCopy(values: Tensor, scratch: Arena): Activations {
   const { rows, width } = values;
   if (width % GROUP !== 0) return floatsOnly(values);
   return { values, rounded: scratch.reserve(roundedBytes(rows, width)), width };
+}
+
+/** The copies that a recording's kernels make of their outputs. */
+export class RoundedCopies {
+  private readonly copies = new Map<Tensor, Activations>();
+
+  constructor(private readonly scratch: Arena) {}
+
+  /** Call it in the scope of the tensor, so that the copy lasts as long. */
+  reserve(tensor: Tensor): void {
+    this.copies.set(tensor, withRoundedCopy(tensor, this.scratch));
+  }
+
+  of(tensor: Tensor): Activations {
+    return this.copies.get(tensor) ?? floatsOnly(tensor);
+  }
 }
 
 /** x as these matrices need it, and the launch that rounds it if its writer has not. */

@@ -6,7 +6,7 @@ import { TILE_SIDE } from "../../ops/native.gen.ts";
 import type { ExpertBank } from "../../ops/operations.ts";
 import { sizeOf } from "../structs.ts";
 
-const MOST_STREAMING_SEGMENTS = 10;
+const MOST_STREAMING_SEGMENTS = 8;
 const MOST_SEGMENT_EXPERTS = 64;
 
 /** The VRAM that experts without a slot pass through. */
@@ -38,6 +38,8 @@ export interface ExpertFeed {
   readonly canShare: boolean;
   /** Call once the transfer of the routes is queued. */
   routed(): void;
+  /** Likewise for the inputs of the CPU's share. */
+  sentInputs(): void;
   /**
    * Writes the schedule, and gives its batches of tiles. Each one's readers must be queued before
    * the next is asked for. With `shares`, the experts that the CPU takes are in none.
@@ -50,7 +52,10 @@ export interface ExpertFeed {
 const clamp = (value: number, low: number, high: number): number =>
   Math.min(Math.max(Math.ceil(value), low), high);
 
-/** One chunk streams a layer through a few segments. Several chunks need all of it at once. */
+/**
+ * One chunk streams a layer through a few segments, about twice what the link brings during a dense
+ * part. Several chunks need all of it at once.
+ */
 export function ringShape(banks: readonly ExpertBank[], chunks: readonly number[]): RingShape {
   const most = (field: "experts" | "blockBytes") => Math.max(0, ...banks.map((b) => b[field]));
   const [tokens, experts, stride] = [chunks[0], most("experts"), most("blockBytes")];
@@ -60,8 +65,8 @@ export function ringShape(banks: readonly ExpertBank[], chunks: readonly number[
     return { segments: Math.ceil(experts / Math.max(1, segmentExperts)), segmentExperts, stride };
   }
   return {
-    segments: clamp(3 + tokens / 1024, 4, MOST_STREAMING_SEGMENTS),
-    segmentExperts: Math.min(clamp(tokens / 32, 16, MOST_SEGMENT_EXPERTS), experts),
+    segments: clamp(tokens / 32, 4, MOST_STREAMING_SEGMENTS),
+    segmentExperts: Math.min(clamp(12 + tokens / 64, 16, MOST_SEGMENT_EXPERTS), experts),
     stride,
   };
 }

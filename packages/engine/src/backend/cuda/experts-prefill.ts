@@ -33,12 +33,17 @@ function sharedExpert(
   ];
 }
 
-export function experts(op: Operations["Experts"], scratch: Arena, setup: CardSetup): Step[] {
+export function experts(
+  op: Operations["Experts"],
+  input: Activations,
+  scratch: Arena,
+  setup: CardSetup,
+): Step[] {
   const { tokens, bank } = op;
   const { card, schedules, handOff } = setup;
   const [routes, { width }, hiddenWidth] = [tokens * op.used, op.x, bank.up.matrix.rows];
   const matrices = [bank.gate, bank.up, bank.down].map(({ matrix }) => matrix);
-  const { x, rounding } = inputFor(matrices.slice(0, 2), floatsOnly(op.x), scratch);
+  const { x, rounding } = inputFor(matrices.slice(0, 2), input, scratch);
   const shared = op.shared && scratch.tensor(tokens, width);
   let sharing: Step[] = [];
   scratch.scope(() => (sharing = shared ? sharedExpert(op.shared!, x, shared, scratch, card) : []));
@@ -60,6 +65,7 @@ export function experts(op: Operations["Experts"], scratch: Arena, setup: CardSe
   const sendInputs: Step = (gpu, feed) => {
     if (!mayShare || !feed.canShare) return;
     gpu.queue(copyBytes(handOff.host.inputs, op.x, 4 * tokens * width));
+    feed.sentInputs();
   };
   const multiply: Step = async (gpu, feed) => {
     const batches = await feed.schedule(mayShare);
@@ -84,10 +90,10 @@ export function experts(op: Operations["Experts"], scratch: Arena, setup: CardSe
   const groups = Math.ceil(tokens / MAX_WINDOW);
   return [
     { kernel: "routing/route_prefill", args: op, grid: [groups], threads: 256 },
-    sendInputs,
     { target: schedules.routes, source: op.routes.part(0, 4 * routes) },
     (_, feed) => feed.routed(),
     // These run while the host sorts the routes.
+    sendInputs,
     ...rounding,
     ...sharing,
     multiply,

@@ -2,16 +2,16 @@
 // to sort the routes and bring the experts.
 
 import { Arena, type HostRegion, type Region } from "../../ops/memory.ts";
-import { PREPARED_TOKENS } from "../../ops/native.gen.ts";
+import { GROUP, PREPARED_TOKENS, TILE_SIDE } from "../../ops/native.gen.ts";
 import type { ExpertBank, Operations } from "../../ops/operations.ts";
 import type { Executor, PrefillRecorder } from "../backend.ts";
-import { floatsOnly } from "./activations.ts";
+import { RoundedCopies } from "./activations.ts";
 import { attention } from "./attention.ts";
 import type { CardSetup } from "./card.ts";
 import { type ExpertFeed, type FeedRequest, ringShape } from "./expert-feed.ts";
 import { experts, type Step } from "./experts-prefill.ts";
 import { deltaWidth, requireRoutable } from "./limits.ts";
-import { gemm, projectAndAdd, projectPrompt } from "./project-prefill.ts";
+import { gemm, GEMM_LAUNCH, inBf16, projectAndAdd, projectPrompt } from "./project-prefill.ts";
 import { norm, sharedLowerings } from "./shared-kernels.ts";
 import { remember } from "./transfers.ts";
 
@@ -19,6 +19,7 @@ export class CudaPrefill implements PrefillRecorder {
   readonly scratch = new Arena();
   readonly request: FeedRequest;
   private readonly steps: Step[] = [];
+  private readonly rounded = new RoundedCopies(this.scratch);
   private readonly banks: ExpertBank[] = [];
   private readonly lowerings: { [Name in keyof Operations]: (args: Operations[Name]) => Step[] };
 
@@ -33,9 +34,9 @@ export class CudaPrefill implements PrefillRecorder {
     this.lowerings = {
       ...sharedLowerings(scratch),
       Attention: (op) => attention(op, scratch),
-      Norm: (op) => norm(op, floatsOnly(op.out)),
+      Norm: (op) => norm(op, this.rounded.of(op.out)),
       Project: ({ x, matrices, outs }) =>
-        projectPrompt(floatsOnly(x), matrices, outs, scratch, card),
+        projectPrompt(this.rounded.of(x), matrices, outs, scratch, card),
       ProjectAdd: (op) => projectAndAdd(op, scratch, card),
       HyperMix: (op) => this.hyperMix(op),
       DeltaNet: (op) => this.deltaNet(op),
@@ -44,6 +45,9 @@ export class CudaPrefill implements PrefillRecorder {
   }
 
   emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void {
+    if (name === "Norm" || name === "HyperMix") {
+      this.rounded.reserve((args as Operations["Norm" | "HyperMix"]).out);
+    }
     this.scratch.scope(() => this.steps.push(...this.lowerings[name](args)));
   }
 
@@ -68,22 +72,28 @@ export class CudaPrefill implements PrefillRecorder {
   /** Each stream has blocks of its own for `down`, whose few rows would leave the card idle. */
   private hyperMix(op: Operations["HyperMix"]): Step[] {
     const { scratch } = this;
-    const { tokens, streams, down, up, inject } = op;
+    const { tokens, streams, width, down, inject } = op;
+    const up = inBf16(op.up, scratch);
     const args = {
-      op,
-      normed: scratch.reserve(2 * tokens * up.rows),
+      op: { ...op, up: up.matrix },
+      normed: scratch.reserve(2 * tokens * streams * width),
       low: scratch.tensor(streams * tokens, down.rows),
       injected: scratch.tensor(streams * tokens, streams),
       activated: scratch.reserve(2 * tokens * down.rows),
-      gates: scratch.tensor(tokens, up.rows),
+      out: this.rounded.of(op.out),
     };
     const readers = inject ? [down, inject] : [down];
     return [
       { kernel: "hyper_prefill/hyper_norm", args, grid: [tokens * streams], threads: 256 },
       ...gemm(args.normed, readers, [args.low, args.injected], scratch, streams),
       { kernel: "hyper_prefill/hyper_activate", args, grid: [tokens], threads: 128 },
-      ...gemm(args.activated, [up], [args.gates], scratch),
-      { kernel: "hyper_prefill/hyper_blend", args, grid: [tokens], threads: 256 },
+      ...up.calls,
+      {
+        kernel: "hyper_prefill/hyper_blend",
+        args,
+        grid: [Math.ceil(width / GROUP), Math.ceil(tokens / TILE_SIDE)],
+        ...GEMM_LAUNCH,
+      },
     ];
   }
 
@@ -105,7 +115,7 @@ export class CudaPrefill implements PrefillRecorder {
         kernel: `delta_net/delta_scan_${width}`,
         args,
         grid: [heads, width / 32],
-        threads: width,
+        threads: Math.max(32, width / 2),
       },
       { kernel: "delta_net/delta_finish", args, grid: [tokens], threads: 512 },
     ];
@@ -114,6 +124,6 @@ export class CudaPrefill implements PrefillRecorder {
   private experts(op: Operations["Experts"]): Step[] {
     requireRoutable(op);
     if (this.banks.at(-1) !== op.bank) this.banks.push(op.bank);
-    return experts(op, this.scratch, this.setup);
+    return experts(op, this.rounded.of(op.x), this.scratch, this.setup);
   }
 }

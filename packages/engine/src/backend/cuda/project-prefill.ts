@@ -1,8 +1,8 @@
 // A prompt's dense products: floats in BF16 by gemm.cu, and block formats in integers by
 // project_prefill.cu.
 
-import type { Arena, Pointer, Tensor } from "../../ops/memory.ts";
-import { TILE_BYTES, TILE_SIDE } from "../../ops/native.gen.ts";
+import { alignUp, type Arena, type Pointer, type Tensor } from "../../ops/memory.ts";
+import { GEMM_BYTES, TILE_BYTES, TILE_SIDE } from "../../ops/native.gen.ts";
 import type { Matrix, Operations, Residual } from "../../ops/operations.ts";
 import { sum } from "../../sizes.ts";
 import { type Activations, floatsOnly, inputFor } from "./activations.ts";
@@ -12,22 +12,33 @@ import { isPacked } from "./packing.ts";
 import { project } from "./project.ts";
 import { isFloat } from "./tiling.ts";
 
-const GEMM_SHARED_BYTES = 96 * 1024;
 /** A larger matrix, which only a head is, is not worth a BF16 copy. */
 const MOST_CONVERTED_WEIGHTS = 2 ** 27;
-/** A matrix with fewer rows would leave a tile all but empty, so a window's kernel takes it. */
+/** Matrices with fewer rows would leave a tile all but empty, so a window's kernel takes them. */
 const LEAST_TILED_ROWS = 32;
 /** The tiles of tokens that project_prefill.cu multiplies with all rows before it goes on. */
 const BAND_TILES = 8;
 
 export const TILE_LAUNCH = { threads: TILE_SIDE, sharedBytes: TILE_BYTES };
+export const GEMM_LAUNCH = { threads: TILE_SIDE, sharedBytes: GEMM_BYTES };
 
 const rowTiles = (matrices: readonly Matrix[]): number =>
   sum(matrices.map(({ rows }) => Math.ceil(rows / TILE_SIDE)));
 
+/** A matrix in BF16: itself, or a copy in scratch with the launch that makes it. */
+export function inBf16(stored: Matrix, scratch: Arena): { matrix: Matrix; calls: KernelCall[] } {
+  if (stored.type === "BF16") return { matrix: stored, calls: [] };
+  const out = scratch.reserve(2 * stored.rows * stored.columns);
+  const shape = threadEach(stored.rows * Math.ceil(stored.columns / 64));
+  return {
+    matrix: { ...stored, data: out },
+    calls: [{ kernel: "convert/weights_to_bf16", args: { matrix: stored, out }, ...shape }],
+  };
+}
+
 /**
- * outs = matrices · x, for an x in BF16. Other matrices are converted first, into scratch. With
- * several `parts`, each out has the sums over each part of the columns in turn.
+ * outs = matrices · x, for an x in BF16. With several `parts`, each out has the sums over each part
+ * of the columns in turn.
  */
 export function gemm(
   x: Pointer,
@@ -36,25 +47,18 @@ export function gemm(
   scratch: Arena,
   parts = 1,
 ): KernelCall[] {
-  const calls: KernelCall[] = [];
   const tokens = outs[0].rows / parts;
-  scratch.scope(() => {
-    const matrices = stored.map((matrix) => {
-      if (matrix.type === "BF16") return matrix;
-      const out = scratch.reserve(2 * matrix.rows * matrix.columns);
-      const shape = threadEach(matrix.rows * Math.ceil(matrix.columns / 64));
-      calls.push({ kernel: "convert/weights_to_bf16", args: { matrix, out }, ...shape });
-      return { ...matrix, data: out };
-    });
-    calls.push({
+  const converted = stored.map((matrix) => inBf16(matrix, scratch));
+  const rows = sum(stored.map((matrix) => alignUp(matrix.rows, 8)));
+  return [
+    ...converted.flatMap(({ calls }) => calls),
+    {
       kernel: "gemm/gemm",
-      args: { x, matrices, outs, tokens },
-      grid: [rowTiles(stored), Math.ceil(tokens / TILE_SIDE), parts],
-      threads: 128,
-      sharedBytes: GEMM_SHARED_BYTES,
-    });
-  });
-  return calls;
+      args: { x, matrices: converted.map(({ matrix }) => matrix), outs, tokens },
+      grid: [Math.ceil(rows / TILE_SIDE), Math.ceil(tokens / TILE_SIDE), parts],
+      ...GEMM_LAUNCH,
+    },
+  ];
 }
 
 function only(
@@ -70,9 +74,10 @@ function only(
 
 function projectInBf16(op: Operations["Project"], scratch: Arena, card: Card): KernelCall[] {
   const { x } = op;
-  const isUntiled = ({ rows, columns }: Matrix) =>
-    rows < LEAST_TILED_ROWS || rows * columns > MOST_CONVERTED_WEIGHTS;
-  const [untiled, { matrices, outs }] = [only(op, isUntiled), only(op, (one) => !isUntiled(one))];
+  const isSmall = ({ rows, columns }: Matrix) => rows * columns <= MOST_CONVERTED_WEIGHTS;
+  const fillsTiles = op.matrices.some((one) => isSmall(one) && one.rows >= LEAST_TILED_ROWS);
+  const isTiled = (matrix: Matrix) => fillsTiles && isSmall(matrix);
+  const [untiled, { matrices, outs }] = [only(op, (one) => !isTiled(one)), only(op, isTiled)];
   const calls = untiled.count > 0 ? project(untiled, floatsOnly(x), card) : [];
   if (matrices.length === 0) return calls;
   const out = scratch.reserve(2 * x.rows * x.width);

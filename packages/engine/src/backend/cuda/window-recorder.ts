@@ -4,7 +4,7 @@
 import { Arena, type HostRegion, type Region, type Tensor } from "../../ops/memory.ts";
 import type { Operations, Residual } from "../../ops/operations.ts";
 import type { Cost, Executor, WindowProgram, WindowRecorder } from "../backend.ts";
-import { floatsOnly, inputFor, withRoundedCopy, type Activations } from "./activations.ts";
+import { type Activations, inputFor, RoundedCopies } from "./activations.ts";
 import { attention } from "./attention.ts";
 import { experts } from "./experts-window.ts";
 import type { CardSetup } from "./card.ts";
@@ -46,7 +46,7 @@ export class CudaWindow implements WindowRecorder {
   readonly scratch = new Arena();
   private readonly steps: (KernelCall | Transfer)[] = [];
   private readonly outputs: Transfer[] = [];
-  private readonly rounded = new Map<Tensor, Activations>();
+  private readonly rounded = new RoundedCopies(this.scratch);
   /** How many steps come before the milestone. */
   private split = Infinity;
   private readonly stamps = this.scratch.reserve(8 * MAX_STAMPS);
@@ -62,18 +62,17 @@ export class CudaWindow implements WindowRecorder {
       Project: (op) => this.project(op),
       ProjectAdd: ({ matrix, residual, ...rest }) =>
         this.project({ ...rest, matrices: [matrix], outs: [], count: 1 }, residual),
-      Norm: (op) => norm(op, this.activations(op.out)),
-      HyperMix: (op) => hyperMix(op, this.activations(op.out), scratch, card),
-      Attention: (op) => attention(op, scratch, { written: op.out && this.activations(op.out) }),
-      Experts: (op) => experts(op, this.activations(op.x), scratch, handOff),
-      DeltaNet: (op) => [deltaNet(op, this.activations(op.out), sequences)],
+      Norm: (op) => norm(op, this.rounded.of(op.out)),
+      HyperMix: (op) => hyperMix(op, this.rounded.of(op.out), scratch, card),
+      Attention: (op) => attention(op, scratch, { written: op.out && this.rounded.of(op.out) }),
+      Experts: (op) => experts(op, this.rounded.of(op.x), scratch, handOff),
+      DeltaNet: (op) => [deltaNet(op, this.rounded.of(op.out), sequences)],
     };
   }
 
   emit<Name extends keyof Operations>(name: Name, args: Operations[Name]): void {
-    // The copy is reserved beside its tensor, and lasts as long.
     const out = ROUNDABLE[name]?.(args);
-    if (out) this.rounded.set(out, withRoundedCopy(out, this.scratch));
+    if (out) this.rounded.reserve(out);
     this.scratch.scope(() => this.steps.push(...this.lowerings[name](args)));
   }
 
@@ -146,12 +145,8 @@ export class CudaWindow implements WindowRecorder {
 
   private project(op: Operations["Project"], residual: Residual | null = null): KernelCall[] {
     const packed = op.matrices.filter(isPacked);
-    const { x, rounding } = inputFor(packed, this.activations(op.x), this.scratch);
+    const { x, rounding } = inputFor(packed, this.rounded.of(op.x), this.scratch);
     return [...rounding, ...project(op, x, this.setup.card, residual)];
-  }
-
-  private activations(tensor: Tensor): Activations {
-    return this.rounded.get(tensor) ?? floatsOnly(tensor);
   }
 
   private withStamps(calls: readonly KernelCall[]): KernelCall[] {
