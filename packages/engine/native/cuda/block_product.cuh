@@ -166,21 +166,18 @@ template <bool kOftenShort>
 class TileResults {
  public:
   /** Of the warps that are `active`, whose rows have this format in the file. */
-  SHARED void addStored(int format, const TileWork& work, const Activations& x,
-                        bool active = true) {
-    withFormat(format, [&]<class Format>(Format) {
-      if constexpr (Format::kIsFloat) {
-        multiplyFloats<Format>(sums_, work, x, active);
-      } else {
-        multiplyBlocks<StoredRows<Format>, kOftenShort>(sums_, work, x, active);
-      }
-    });
+  template <class Format>
+  SHARED void addStored(const TileWork& work, const Activations& x, bool active = true) {
+    if constexpr (Format::kIsFloat) {
+      multiplyFloats<Format>(sums_, work, x, active);
+    } else {
+      multiplyBlocks<StoredRows<Format>, kOftenShort>(sums_, work, x, active);
+    }
   }
 
+  template <class Format>
   SHARED void addPacked(const TileWork& work, const Activations& x) {
-    withPackedFormat(work.matrix.format, [&]<class Format>(Format) {
-      multiplyBlocks<PackedRows<Format>, kOftenShort>(sums_, work, x, true);
-    });
+    multiplyBlocks<PackedRows<Format>, kOftenShort>(sums_, work, x, true);
   }
 
   /**

@@ -46,8 +46,10 @@ KERNEL(experts_prefill, ExpertsPrefillLaunch, kBlockThreads, 2) {
   const bool mixed = partOf(0).matrix.format != partOf(1).matrix.format;
 #pragma unroll 1
   for (int i = 0; i <= mixed; ++i) {
-    results.addStored(partOf(i).matrix.format, work, a.down ? a.hidden : a.x,
-                      __any_sync(kAllLanes, !mixed || i == half));
+    const bool active = __any_sync(kAllLanes, !mixed || i == half);
+    withFormat(partOf(i).matrix.format, [&]<class Format>(Format) {
+      results.addStored<Format>(work, a.down ? a.hidden : a.x, active);
+    });
   }
   results.forEachToken(tile.count, [&](int t, const float* sums) {
     if (a.down) return storeOutput(a, results.lookedUp(route, t), sums, t < tile.count);

@@ -8,12 +8,6 @@
 
 namespace moraine {
 
-SHARED float quickExp2(float x) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
-  return power;
-}
-
 /** The running softmax of 16 rows: a lane has parts of rows g (0) and g + 8 (1). */
 template <int kWidth>
 struct RunningRows {
@@ -90,7 +84,7 @@ SHARED void flash(const FlashLaunch& op) {
   const int first_page = op.places ? op.places->first_page : 0;
   const auto endOf = [&](int r) { return op.places ? position + tokenOf(r) + 1 : op.tokens; };
   const int end = endOf(kFlashRows - 1), unmasked = endOf(own);
-  const float scale = op.scale * 1.44269504f;
+  const float scale = op.scale * kLog2E;
 
   for (int i = threadIdx.x; i < kFlashRows * kWidth / 8; i += kThreads) {
     const int r = i / (kWidth / 8), chunk = i % (kWidth / 8);

@@ -67,9 +67,12 @@ SHARED void project(const ProjectPrefillLaunch& a) {
       matrix, corner.row + kWarpRows * warpId(), {tokens, [&](int t) { return corner.token + t; }}};
   Results results;
   if constexpr (kPacked) {
-    results.addPacked(work, a.x);
+    withPackedFormat(matrix.format,
+                     [&]<class Format>(Format) { results.addPacked<Format>(work, a.x); });
   } else {
-    results.addStored(matrix.format, work, a.x);
+    withFormat(matrix.format, [&]<class Format>(Format) {
+      if constexpr (!Format::kIsFloat) results.addStored<Format>(work, a.x);
+    });
   }
   if (a.residual.streams > 0) return add(results, a.residual, matrix.rows, corner, tokens);
   store(results, a.op, corner, tokens);

@@ -33,10 +33,8 @@ struct GroupRounding {
   float inverse;
 
   SHARED explicit GroupRounding(float largest) {
-    float rough;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(largest));
     scale = shortened(quotient(largest, 127.0f, 1.0f / 127));
-    inverse = largest > 0x1p-100f ? quotient(127.0f, largest, rough) : 0.0f;
+    inverse = largest > 0x1p-100f ? quotient(127.0f, largest, quickInverse(largest)) : 0.0f;
   }
 
   /** The addition leaves the rounded value in the lowest byte. */

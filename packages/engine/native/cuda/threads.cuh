@@ -164,8 +164,23 @@ SHARED uint32_t orderedKey(float value) {
 
 SHARED float valueOfKey(uint32_t key) { return floatFromBits(key >> 31 ? key ^ 0x80000000 : ~key); }
 
+constexpr float kLog2E = 1.44269504f;
+
+/** One instruction each. Numbers too small to be normal count as zero. */
+SHARED float quickExp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
+SHARED float quickInverse(float x) {
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+  return inverse;
+}
+
 /** Far shorter than exact.h's, for what the CPU need not repeat to the bit. */
-SHARED float quickSigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+SHARED float quickSigmoid(float x) { return quickInverse(1.0f + quickExp2(-kLog2E * x)); }
 SHARED float quickSilu(float x) { return x * quickSigmoid(x); }
 SHARED float4 quickSigmoid(float4 x) {
   return {quickSigmoid(x.x), quickSigmoid(x.y), quickSigmoid(x.z), quickSigmoid(x.w)};
