@@ -60,12 +60,16 @@ export function ringShape(banks: readonly ExpertBank[], chunks: readonly number[
   const most = (field: "experts" | "blockBytes") => Math.max(0, ...banks.map((b) => b[field]));
   const [tokens, experts, stride] = [chunks[0], most("experts"), most("blockBytes")];
   if (chunks.length === 0) return { segments: 0, segmentExperts: 0, stride };
+  const wholeLayer = Math.ceil(experts / MOST_SEGMENT_EXPERTS);
   if (chunks.length > 1) {
-    const segmentExperts = Math.min(MOST_SEGMENT_EXPERTS, experts);
-    return { segments: Math.ceil(experts / Math.max(1, segmentExperts)), segmentExperts, stride };
+    return {
+      segments: wholeLayer,
+      segmentExperts: Math.min(MOST_SEGMENT_EXPERTS, experts),
+      stride,
+    };
   }
   return {
-    segments: clamp(tokens / 32, 4, MOST_STREAMING_SEGMENTS),
+    segments: clamp(Math.min(tokens / 32, 2 * wholeLayer), 4, MOST_STREAMING_SEGMENTS),
     segmentExperts: Math.min(clamp(12 + tokens / 64, 16, MOST_SEGMENT_EXPERTS), experts),
     stride,
   };
