@@ -69,9 +69,9 @@ async function timeKernels(read: () => Promise<void>): Promise<Times> {
   return times;
 }
 
-/** Each call reads another random prompt from the start. */
+/** Each call reads another random prompt from the start. No two lengths share a seed. */
 function reader(runtime: Runtime, promptTokens: number): () => Promise<void> {
-  let seed = 0;
+  let seed = 3 * promptTokens;
   return async () => {
     runtime.sequence.clear();
     await runtime.sequence.read(
